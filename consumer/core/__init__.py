@@ -1,0 +1,1 @@
+"""Joining, counting and deciding. Nothing here does I/O or reads a clock."""

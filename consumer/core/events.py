@@ -1,0 +1,52 @@
+"""Events as columns: what goes into the join, and what comes out of it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Table = NDArray[Any]  # a structured array
+
+# The flags of a row and of an outcome.
+CLICK = 1
+HOLDOUT = 2
+STALE = 4  # far behind its partition, so it is held from when it came and not from its own time
+
+NO_ID = 0
+NO_DELAY = np.iinfo(np.int64).min
+
+ROW = np.dtype(
+    [
+        ("key", "u8"),  # the hash of the impression's id, or NO_ID
+        ("time_ms", "i8"),
+        ("offset", "i8"),
+        ("reward", "f8"),
+        ("experiment", "i4"),  # an index into Events.experiments
+        ("arm", "i4"),  # an index into Events.arms
+        ("flags", "u1"),
+    ],
+    align=True,
+)
+
+# A counted impression or a credited click.
+OUTCOME = np.dtype(
+    [
+        ("time_ms", "i8"),  # of the impression; a click without an id has only its own
+        ("delay_ms", "i8"),  # from impression to click, at least -grace; otherwise NO_DELAY
+        ("reward", "f8"),  # 0 for an impression
+        ("experiment", "i4"),  # the experiment's number in its shard
+        ("slot", "i4"),  # the arm's number in its shard
+        ("flags", "u1"),  # CLICK, and the impression's HOLDOUT
+    ],
+    align=True,
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Events:
+    """Rows, and the names that they point to. A click with an id may have the arm ""."""
+
+    experiments: list[str]
+    arms: list[str]
+    rows: Table

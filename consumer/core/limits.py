@@ -1,0 +1,24 @@
+"""Every size limit, as docs/limits.md states them."""
+
+import msgspec
+
+MAX_NAME_BYTES = 512
+MAX_ARMS = 1_000  # with the longest names, a JSON decision stays under Kafka's default 1 MiB
+MAX_RECORD_BYTES = 1 << 20
+MAX_BATCH_BYTES = 32 << 20  # after decompression
+MAX_DEAD_LETTER_BYTES = 512 << 10
+MAX_TIME_MS = 4_102_444_800_000  # the year 2100
+MAX_WINDOW_MS = 366 * 86_400_000
+MAX_METRIC_ARMS = 20_000  # per worker
+
+# Per shard. What traffic may create is a small part of the whole, so that a flood of made-up
+# names leaves room for the experiments that people declare.
+MAX_LEARNT_EXPERIMENTS = 5_000
+MAX_LEARNT_ARMS = 50_000
+MAX_EXPERIMENTS = 25_000
+MAX_SLOTS = 1 << 19
+
+
+def name_fits(name: str) -> bool:
+    """Whether a name is short enough, measured as JSON writes it."""
+    return len(msgspec.json.encode(name)) - len('""') <= MAX_NAME_BYTES

@@ -1,0 +1,1 @@
+"""What operators see: metrics, probes, the API and the live page."""

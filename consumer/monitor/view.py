@@ -1,0 +1,45 @@
+"""What the worker shows of itself. A view is never changed, so any thread may read it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from consumer.core.decision import Decision
+
+
+@dataclass(frozen=True)
+class ShardView:
+    restore_remaining: int | None  # journal and snapshot records to read; None once it is live
+    lag: int = 0  # journal records
+    stream_time_ms: int | None = None
+    pending: int = 0
+    evicted: int = 0
+    dropped: Mapping[str, int] = field(default_factory=dict)  # by reason, since the epoch began
+    experiments: int = 0
+    snapshots: int = 0  # taken by this worker
+    trim_denied: bool = False
+
+
+@dataclass(frozen=True)
+class View:
+    problem: str | None = None  # why /healthz fails
+    waiting_for: str | None = None  # why /readyz fails
+    shards: Mapping[int, ShardView] = field(default_factory=dict)  # those that this worker owns
+    lag: Mapping[tuple[str, int], int] = field(default_factory=dict)  # its input partitions
+    records_read: int = 0  # from the input, by this process
+    decisions_published: int = 0  # by this process
+
+
+class Watched(Protocol):
+    """A worker, as the monitor sees it."""
+
+    def view(self) -> View: ...
+
+    def owned(self) -> list[Decision]:
+        """The last decision of each experiment that this worker runs, declared ones first.
+
+        Ended and idle experiments are left out.
+        """
+
+    def published(self) -> Mapping[str, Decision]:
+        """The newest decision of every experiment, whichever worker owns it."""

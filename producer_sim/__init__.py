@@ -1,0 +1,1 @@
+"""Simulated traffic, and a real local broker to send it through."""

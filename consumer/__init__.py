@@ -10,8 +10,19 @@ if TYPE_CHECKING:
     from consumer.core.decision import Decision
     from consumer.engine import Engine
     from consumer.errors import UcbError
+    from consumer.settings import Settings, load_experiments, load_settings
 
-__all__ = ["Admin", "Bandit", "Decision", "DecisionClient", "Engine", "UcbError"]
+__all__ = [
+    "Admin",
+    "Bandit",
+    "Decision",
+    "DecisionClient",
+    "Engine",
+    "Settings",
+    "UcbError",
+    "load_experiments",
+    "load_settings",
+]
 
 # Loaded on first use, so that a web server that only chooses arms never imports Numba.
 _HOMES = {
@@ -20,7 +31,10 @@ _HOMES = {
     "Decision": "core.decision",
     "DecisionClient": "client",
     "Engine": "engine",
+    "Settings": "settings",
     "UcbError": "errors",
+    "load_experiments": "settings",
+    "load_settings": "settings",
 }
 
 

@@ -1,0 +1,62 @@
+"""kafka-python's exceptions, sorted by remedy."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from kafka import errors
+
+from consumer.errors import InputError, UcbError
+from consumer.kafka.log import RefusedError, UnavailableError
+
+_ACLS = "`ucb topics` lists the ACLs needed"
+
+# What no retry can mend. The first match gives the line.
+_REFUSALS: list[tuple[type[Exception] | tuple[type[Exception], ...], str]] = [
+    (errors.SaslAuthenticationFailedError, "Kafka refused the SASL user name or password"),
+    (errors.UnsupportedSaslMechanismError, "Kafka does not offer this sasl_mechanism"),
+    (errors.IllegalSaslStateError, "this Kafka listener does not use SASL; see security_protocol"),
+    (errors.TopicAuthorizationFailedError, f"Kafka denied access to a topic; {_ACLS}"),
+    (errors.GroupAuthorizationFailedError, f"Kafka denied access to a group; {_ACLS}"),
+    (errors.AuthorizationError, f"Kafka denied access; {_ACLS}"),
+    (errors.InvalidReplicationFactorError, "Kafka has fewer brokers than replication_factor"),
+    (errors.InvalidSessionTimeoutError, "Kafka does not allow this session_timeout_ms"),
+    (errors.TopicDeletionDisabledError, "this cluster does not allow topics to be deleted"),
+    (
+        (errors.MessageSizeTooLargeError, errors.RecordListTooLargeError),
+        "a record is larger than the topic's max.message.bytes or the client's max_request_size",
+    ),
+    (
+        (errors.IncompatibleBrokerVersion, errors.UnsupportedVersionError),
+        "this broker is too old, or is a controller",
+    ),
+    (
+        (
+            errors.PolicyViolationError,
+            errors.InvalidConfigurationError,
+            errors.InvalidPartitionsError,
+            errors.InvalidTopicError,
+            errors.InvalidRecordError,
+            errors.InvalidTimestampError,
+        ),
+        "Kafka refused the request",
+    ),
+]
+
+
+@contextmanager
+def translated() -> Iterator[None]:
+    """Raise `RefusedError` if a person must act, and otherwise `UnavailableError`."""
+    try:
+        yield
+    except errors.KafkaError as error:
+        raise translation(error) from error
+
+
+def translation(error: Exception) -> UcbError:
+    detail = " ".join(str(error).split())[:300]
+    if isinstance(error, errors.KafkaConfigurationError):
+        return InputError(f"kafka: {detail}")
+    for kinds, line in _REFUSALS:
+        if isinstance(error, kinds):
+            return RefusedError(f"{line} ({detail})")
+    return UnavailableError(f"Kafka is unavailable ({detail})")

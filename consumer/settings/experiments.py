@@ -1,0 +1,75 @@
+"""Declarations of experiments: the `[experiments.NAME]` tables."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, get_args
+
+from consumer import values
+from consumer.core.experiment import Declaration, Policy
+from consumer.core.limits import MAX_ARMS
+from consumer.errors import InputError
+from consumer.settings.sources import read_toml
+
+
+def _arms(value: object) -> tuple[str, ...]:
+    if isinstance(value, str | bytes | Mapping) or not isinstance(value, Iterable):
+        raise InputError('must be a list, as in ["a", "b"]')
+    arms = tuple(map(values.name, value))
+    if not 1 <= len(arms) <= MAX_ARMS:
+        raise InputError(f"must list from 1 to {MAX_ARMS:,} arms, not {len(arms):,}")
+    [(commonest, times)] = Counter(arms).most_common(1)
+    if times > 1:
+        raise InputError(f"{commonest!r} is listed {times} times")
+    return arms
+
+
+# These may also be given as the worker's defaults.
+DEFAULTS: dict[str, values.Reader] = {
+    "policy": values.one_of(*get_args(Policy)),
+    "exploration": values.number(0, 10**12),
+    "window": values.positive_duration_ms,
+}
+KEYS: dict[str, values.Reader] = {
+    "arms": _arms,
+    **DEFAULTS,
+    "min_weight": values.number(0, 1),
+    "half_life": values.positive_duration_ms,
+    "holdout": values.number(0, 0.99),
+}
+
+
+def declaration(name: str, table: Mapping[str, Any]) -> Declaration:
+    """Check one experiment's name and table."""
+    with values.about("experiment"):
+        name = values.name(name)
+    with values.about(f"experiment {name!r}"):
+        given = values.table(table, KEYS)
+        if "arms" not in given:
+            raise InputError('has no arms; list them, as in arms = ["a", "b"]')
+        if given.get("min_weight", 0) > 1 / len(given["arms"]):
+            raise InputError(f"min_weight: must be at most 1/{len(given['arms'])}, an even share")
+    return Declaration(
+        window_ms=given.pop("window", None), half_life_ms=given.pop("half_life", None), **given
+    )
+
+
+def load_experiments(path: Path) -> dict[str, Mapping[str, Any]]:
+    """The checked tables of an experiments file, by name, as `Admin.apply` takes them."""
+    document = read_toml(path)
+    with values.about(path):
+        tables = document.pop("experiments", None)
+        if document:
+            raise InputError(f"{next(iter(document))!r} is not under an [experiments.NAME] heading")
+        if not tables or not isinstance(tables, dict):
+            raise InputError("declares nothing; give each experiment an [experiments.NAME] heading")
+        for name, table in tables.items():
+            if not isinstance(table, dict):
+                raise InputError(f"{name!r} is not under an [experiments.NAME] heading")
+            if dotted := [key for key, value in table.items() if isinstance(value, dict)]:
+                raise InputError(
+                    f"experiment {name!r} holds a table {dotted[0]!r}; if the dot is part of its "
+                    'name, use quotes, as in [experiments."home.banner"]'
+                )
+            declaration(name, table)
+    return tables

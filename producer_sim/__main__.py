@@ -1,0 +1,3 @@
+from producer_sim.cli import main
+
+raise SystemExit(main())

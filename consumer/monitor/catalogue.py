@@ -1,0 +1,169 @@
+"""Every metric that a worker exports. A test holds docs/metrics.md to this list."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Literal, NamedTuple
+
+from consumer.core.decision import ArmDecision, Decision
+from consumer.monitor.view import ShardView, View
+
+# Exported from zero: Prometheus sees no increase in a series that is born above it.
+DROP_REASONS = (
+    "malformed",
+    "ignored_type",
+    "unreadable_batch",
+    "lost_to_retention",
+    "duplicate_impression",
+    "duplicate_click",
+    "late_click",
+    "unmatched_click",
+    "ended_experiment",
+    "too_many_arms",
+    "too_many_experiments",
+    "refused_declaration",
+)
+
+Labels = dict[str, str]
+Series = Iterable[tuple[Labels, float | None]]  # a series with no value is not exported
+
+
+class Scrape(NamedTuple):
+    """What one scrape reads."""
+
+    view: View
+    decisions: Sequence[Decision]  # those within the limit on arms
+    arms: Sequence[tuple[Labels, ArmDecision]]  # theirs
+    left_out: Sequence[Decision]
+
+
+class Metric(NamedTuple):
+    name: str
+    labels: tuple[str, ...]
+    series: Callable[[Scrape], Series]
+    help: str
+
+    @property
+    def kind(self) -> Literal["counter", "gauge"]:
+        return "counter" if self.name.endswith("_total") else "gauge"
+
+
+def _arm(name: str, field: str, help: str) -> Metric:
+    def series(scrape: Scrape) -> Series:
+        return ((labels, getattr(arm, field)) for labels, arm in scrape.arms)
+
+    return Metric(name, ("experiment", "arm"), series, help)
+
+
+def _experiment(name: str, read: Callable[[Decision], float | None], help: str) -> Metric:
+    def series(scrape: Scrape) -> Series:
+        return (({"experiment": each.experiment}, read(each)) for each in scrape.decisions)
+
+    return Metric(name, ("experiment",), series, help)
+
+
+def _shard(name: str, read: Callable[[ShardView], float | None], help: str) -> Metric:
+    def series(scrape: Scrape) -> Series:
+        return (({"shard": number}, read(shard)) for number, shard in _live_shards(scrape))
+
+    return Metric(name, ("shard",), series, help)
+
+
+def _worker(name: str, read: Callable[[Scrape], float | None], help: str) -> Metric:
+    return Metric(name, (), lambda scrape: [({}, read(scrape))], help)
+
+
+def _live_shards(scrape: Scrape) -> Iterator[tuple[str, ShardView]]:
+    """A restoring shard's totals climb from zero, which rate() would take for new events."""
+    for number, shard in scrape.view.shards.items():
+        if shard.restore_remaining is None:
+            yield str(number), shard
+
+
+def _best_arms(scrape: Scrape) -> Series:
+    best = {each.experiment: each.best_arm for each in scrape.decisions}
+    return ((labels, arm.arm == best[labels["experiment"]]) for labels, arm in scrape.arms)
+
+
+def _winners(scrape: Scrape) -> Series:
+    for each in scrape.decisions:
+        if each.winner is not None:
+            yield {"experiment": each.experiment, "arm": each.winner}, 1
+
+
+def _drops(scrape: Scrape) -> Series:
+    for number, shard in _live_shards(scrape):
+        for reason, count in {**dict.fromkeys(DROP_REASONS, 0), **shard.dropped}.items():
+            yield {"shard": number, "reason": reason}, count
+
+
+def _lags(scrape: Scrape) -> Series:
+    for (topic, partition), lag in scrape.view.lag.items():
+        yield {"stage": "ingest", "topic": topic, "partition": str(partition)}, lag
+    for number, shard in scrape.view.shards.items():
+        yield {"stage": "decide", "partition": str(number)}, shard.lag
+
+
+def _restores(scrape: Scrape) -> Series:
+    for number, shard in scrape.view.shards.items():
+        yield {"shard": str(number)}, shard.restore_remaining or 0
+
+
+def _decision_time(scrape: Scrape) -> float | None:
+    owned = (*scrape.decisions, *scrape.left_out)
+    return _seconds(max((each.time_ms for each in owned), default=None))
+
+
+def _seconds(time_ms: int | None) -> float | None:
+    return None if time_ms is None else time_ms / 1000
+
+
+# fmt: off
+CATALOGUE = (
+    _arm("ucb_impressions_total", "impressions", "Impressions counted."),
+    _arm("ucb_clicks_total", "clicks", "Clicks credited to the arm."),
+    _arm("ucb_mean_reward", "mean", "Reward per impression."),
+    _arm("ucb_lower_bound", "lower", "Lower end of the interval around the mean."),
+    _arm("ucb_upper_bound", "upper", "Upper end of the interval around the mean."),
+    _arm("ucb_weight", "weight", "Share of traffic that the arm should get."),
+    Metric("ucb_best_arm", ("experiment", "arm"), _best_arms,
+           "1 for the arm to serve next, otherwise 0."),
+    Metric("ucb_winner", ("experiment", "arm"), _winners,
+           "1 for an arm known to be best. Other arms have no series."),
+
+    _experiment("ucb_holdout_ratio", lambda d: d.holdout,
+                "Share of units that are served evenly."),
+    _experiment("ucb_lift_ratio", lambda d: d.lift.estimate if d.lift else None,
+                "Gain in reward per impression over the holdout: 0.1 is 10%."),
+    _experiment("ucb_lift_lower_ratio", lambda d: d.lift.lower if d.lift else None,
+                "Lower end of the interval around the lift."),
+    _experiment("ucb_lift_upper_ratio", lambda d: d.lift.upper if d.lift else None,
+                "Upper end of the interval around the lift."),
+
+    Metric("ucb_events_dropped_total", ("shard", "reason"), _drops,
+           "Events that were not counted."),
+    Metric("ucb_lag_records", ("stage", "topic", "partition"), _lags,
+           "Records still to read: input for ingest, journal for decide."),
+    Metric("ucb_restore_remaining_records", ("shard",), _restores,
+           "Snapshot and journal records to read before the shard is live."),
+    _shard("ucb_stream_time_seconds", lambda s: _seconds(s.stream_time_ms),
+           "Event time that every input partition has reached."),
+    _shard("ucb_pending_entries", lambda s: s.pending,
+           "Ids held for the join and for removing repeats."),
+    _shard("ucb_evicted_entries_total", lambda s: s.evicted,
+           "Ids let go early because max_pending was reached."),
+    _shard("ucb_experiments", lambda s: s.experiments, "Experiments in the shard."),
+    _shard("ucb_snapshots_total", lambda s: s.snapshots, "Snapshots that this worker took."),
+    _shard("ucb_trim_denied", lambda s: s.trim_denied,
+           "1 if the broker refuses to delete old journal records."),
+
+    _worker("ucb_healthy", lambda s: s.view.problem is None, "1 if /healthz passes."),
+    _worker("ucb_ready", lambda s: s.view.waiting_for is None, "1 if /readyz passes."),
+    _worker("ucb_records_read_total", lambda s: s.view.records_read,
+            "Input records that this process read."),
+    _worker("ucb_decisions_published_total", lambda s: s.view.decisions_published,
+            "Decisions that this process published."),
+    _worker("ucb_decision_time_seconds", _decision_time,
+            "When the newest decision of this worker's experiments was published."),
+    _worker("ucb_unexported_arms", lambda s: sum(len(each.arms) for each in s.left_out),
+            "Arms that have no series because the worker has too many."),
+)
+# fmt: on

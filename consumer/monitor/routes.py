@@ -1,0 +1,97 @@
+"""What each path answers. Nothing here changes the worker."""
+
+from http import HTTPStatus
+from importlib.resources import files
+from pathlib import PurePath
+from typing import NamedTuple
+from urllib.parse import parse_qsl, unquote
+
+import msgspec
+
+from consumer.monitor import metrics, overview
+from consumer.monitor.history import History
+from consumer.monitor.view import Watched
+
+_FILE_TYPES = {
+    ".html": "text/html; charset=utf-8",
+    ".css": "text/css; charset=utf-8",
+    ".js": "text/javascript; charset=utf-8",
+    ".svg": "image/svg+xml",
+}
+
+
+class Response(NamedTuple):
+    body: bytes
+    content_type: str
+    status: HTTPStatus = HTTPStatus.OK
+
+
+class Routes:
+    def __init__(self, worker: Watched, history: History) -> None:
+        self._worker = worker
+        self._history = history
+        self._metrics = metrics.Metrics(worker)
+        self._files = {
+            f"/{file.name}": Response(file.read_bytes(), content_type)
+            for file in (files(__package__) / "page").iterdir()
+            if (content_type := _FILE_TYPES.get(PurePath(file.name).suffix))
+        }
+
+    def get(self, target: str) -> Response:
+        path, _, query = target.partition("?")
+        arguments = dict(parse_qsl(query))
+        match path.split("/", 3)[1:]:
+            case [""]:
+                return self._files["/index.html"]
+            case ["metrics"]:
+                return Response(self._metrics.text(), metrics.CONTENT_TYPE)
+            case ["healthz"]:
+                return _probe(self._worker.view().problem)
+            case ["readyz"]:
+                return _probe(self._worker.view().waiting_for)
+            case ["api", "experiments"] | ["api", "experiments", ""]:
+                published = self._worker.published()
+                return _json([published[name] for name in sorted(published)])
+            case ["api", "experiments", name]:
+                return self._decision(unquote(name))
+            case ["api", "page"]:
+                return self._page(arguments)
+        return self._files.get(path) or error(HTTPStatus.NOT_FOUND, "no such path")
+
+    def _decision(self, name: str) -> Response:
+        if decision := self._worker.published().get(name):
+            return _json(decision)
+        if waiting_for := self._worker.view().waiting_for:
+            return error(HTTPStatus.SERVICE_UNAVAILABLE, f"not ready: {waiting_for}")
+        return error(HTTPStatus.NOT_FOUND, f"no experiment is named {name!r}")
+
+    def _page(self, arguments: dict[str, str]) -> Response:
+        """All that the page shows, in one request."""
+        try:
+            offset = int(arguments.get("offset", 0))
+        except ValueError:
+            return error(HTTPStatus.BAD_REQUEST, "offset must be a whole number")
+        published = self._worker.published()
+        decision = published.get(arguments.get("experiment", ""))
+        points = self._history.open(decision) if decision else []
+        return _json(
+            {
+                "pipeline": overview.pipeline(self._worker.view()),
+                "listing": overview.listing(published, arguments.get("search", ""), offset),
+                "decision": decision,
+                "history": [(point.time_ms, list(point.weights.items())) for point in points],
+            }
+        )
+
+
+def error(status: HTTPStatus, message: str) -> Response:
+    return _json({"error": message})._replace(status=status)
+
+
+def _json(value: object) -> Response:
+    return Response(msgspec.json.encode(value), "application/json")
+
+
+def _probe(failure: str | None) -> Response:
+    status = HTTPStatus.OK if failure is None else HTTPStatus.SERVICE_UNAVAILABLE
+    return Response(f"{failure or 'ok'}\n".encode(), "text/plain; charset=utf-8", status)

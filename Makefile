@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint soak bench
+.PHONY: demo test test-stack lint soak bench
 
 demo: .venv/sim.installed
 	$(BIN)/ucb-sim demo $(ARGS)
 
 test: lint
 	$(BIN)/pytest $(ARGS)
+
+test-stack: .venv/stack.installed
+	$(BIN)/pytest -m stack $(ARGS)
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .

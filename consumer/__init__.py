@@ -4,37 +4,50 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from consumer import values
     from consumer.admin import Admin
     from consumer.bandit import Bandit
+    from consumer.choice import Choice
     from consumer.client import DecisionClient
     from consumer.core.decision import Decision
     from consumer.engine import Engine
-    from consumer.errors import UcbError
+    from consumer.errors import InputError, UcbError
+    from consumer.kafka.options import client_options
     from consumer.settings import Settings, load_experiments, load_settings
+    from consumer.settings.sources import read_toml
 
 __all__ = [
     "Admin",
     "Bandit",
+    "Choice",
     "Decision",
     "DecisionClient",
     "Engine",
+    "InputError",
     "Settings",
     "UcbError",
+    "client_options",
     "load_experiments",
     "load_settings",
+    "read_toml",
+    "values",
 ]
 
 # Loaded on first use, so that a web server that only chooses arms never imports Numba.
 _HOMES = {
     "Admin": "admin",
     "Bandit": "bandit",
+    "Choice": "choice",
     "Decision": "core.decision",
     "DecisionClient": "client",
     "Engine": "engine",
+    "InputError": "errors",
     "Settings": "settings",
     "UcbError": "errors",
+    "client_options": "kafka.options",
     "load_experiments": "settings",
     "load_settings": "settings",
+    "read_toml": "settings.sources",
 }
 
 

@@ -40,9 +40,12 @@ def about(subject: object) -> Iterator[None]:
 
 
 def unknown(kind: str, name: object, known: Collection[str]) -> InputError:
-    nearest = get_close_matches(re.sub(r"[-. ]", "_", str(name)[:100].lower()), known, n=1)
-    hint = f"did you mean {nearest[0]!r}?" if nearest else f"use one of {', '.join(sorted(known))}"
-    return InputError(f"unknown {kind} {brief(name)}; {hint}")
+    hint = ""
+    if nearest := get_close_matches(re.sub(r"[-. ]", "_", str(name)[:100].lower()), known, n=1):
+        hint = f"; did you mean {nearest[0]!r}?"
+    elif 0 < len(known) <= 12:
+        hint = f"; use one of {', '.join(sorted(known))}"
+    return InputError(f"unknown {kind} {brief(name)}{hint}")
 
 
 def table(value: object, readers: Mapping[str, Reader]) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """kafka-python's exceptions, sorted by remedy."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -41,6 +42,20 @@ _REFUSALS: list[tuple[type[Exception] | tuple[type[Exception], ...], str]] = [
         "Kafka refused the request",
     ),
 ]
+_TLS_REFUSALS = [
+    (
+        r"certificate verify failed: (.*?)\.? \(_ssl",
+        "the broker's certificate is not trusted; see ssl_cafile",
+    ),
+    (
+        r"alert (bad certificate|unknown ca|certificate \w+)",
+        "the broker refused this client's certificate; see ssl_certfile",
+    ),
+    (
+        r"alert (handshake failure|protocol version)",
+        "the broker refused the TLS handshake; see ssl_certfile and ssl_ciphers",
+    ),
+]
 
 
 @contextmanager
@@ -53,10 +68,21 @@ def translated() -> Iterator[None]:
 
 
 def translation(error: Exception) -> UcbError:
-    detail = " ".join(str(error).split())[:300]
     if isinstance(error, errors.KafkaConfigurationError):
-        return InputError(f"kafka: {detail}")
+        return InputError(f"kafka: {_detail(error)}")
+    return refusal(error) or UnavailableError(f"Kafka is unavailable ({_detail(error)})")
+
+
+def refusal(error: Exception) -> RefusedError | None:
     for kinds, line in _REFUSALS:
         if isinstance(error, kinds):
-            return RefusedError(f"{line} ({detail})")
-    return UnavailableError(f"Kafka is unavailable ({detail})")
+            return RefusedError(f"{line} ({_detail(error)})")
+    # A TLS error arrives as a lost connection, with only its text left.
+    for pattern, line in _TLS_REFUSALS:
+        if found := re.search(pattern, str(error)):
+            return RefusedError(f"{line} ({found[1]})")
+    return None
+
+
+def _detail(error: Exception) -> str:
+    return " ".join(str(error).split())[:300]

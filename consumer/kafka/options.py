@@ -110,6 +110,8 @@ def client_options(
     # Imported here, so that reading settings does not load the library.
     from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer
 
+    from consumer.kafka.connection import net_client
+
     client = {"consumer": KafkaConsumer, "producer": KafkaProducer, "admin": KafkaAdminClient}[kind]
     given = checked(kafka)
     options = {
@@ -117,6 +119,7 @@ def client_options(
         for key, value in given.items()
         if key in client.DEFAULT_CONFIG and not key.startswith("ssl_")
     }
+    options["kafka_client"] = net_client
     with values.about("bootstrap_servers"):
         options["bootstrap_servers"] = list(values.several(values.server)(bootstrap_servers))
     if "SSL" in given.get("security_protocol", ""):
@@ -132,7 +135,7 @@ def tls_context(given: Mapping[str, Any]) -> ssl.SSLContext:
         context.load_default_certs()
     if "ssl_crlfile" in given:
         context.verify_flags |= ssl.VERIFY_CRL_CHECK_LEAF
-    loaders = {
+    loaders: dict[str, values.Reader] = {
         "ssl_cafile": context.load_verify_locations,
         "ssl_crlfile": context.load_verify_locations,
         "ssl_ciphers": context.set_ciphers,

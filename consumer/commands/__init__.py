@@ -1,0 +1,1 @@
+"""The subcommands of `ucb`. Each takes the settings and the parsed arguments."""

@@ -1,0 +1,75 @@
+"""Why a connection failed. kafka-python only logs that, and tries again until it times out."""
+
+import logging
+import selectors
+from typing import Any
+
+from kafka.errors import KafkaError, KafkaTimeoutError
+from kafka.net.compat import KafkaNetClient
+from kafka.net.manager import KafkaConnectionManager
+from kafka.net.selector import NetworkSelector
+
+from consumer.kafka.errors import refusal
+from consumer.kafka.log import UnavailableError
+
+log = logging.getLogger(__name__)
+
+# A forked child shares its parent's epoll, and would take the parent's sockets out of it on exit.
+_SELECTOR = getattr(selectors, "PollSelector", selectors.DefaultSelector)
+
+
+def net_client(**configs: Any) -> Any:
+    """For kafka-python's `kafka_client` option."""
+    net = NetworkSelector(**configs | {"selector": _SELECTOR})
+    return KafkaNetClient(net, _Manager(net, **configs))
+
+
+class _Manager(KafkaConnectionManager):  # type: ignore[misc]
+    def __init__(self, net: Any, **configs: Any) -> None:
+        self._failures: dict[object, Exception] = {}  # the most telling one of each broker
+        super().__init__(net, **configs)
+
+    def bootstrap(self, timeout_ms: int | None = None, refresh: bool = True) -> None:
+        try:
+            super().bootstrap(timeout_ms, refresh)
+        except BaseException as error:
+            # This ends a client's constructor, so nobody else can stop its thread.
+            self._net.run(self.close)
+            self._net.close()
+            if isinstance(error, KafkaTimeoutError):
+                raise self._refusal() or self._unreachable() from error
+            raise
+        self._failures.clear()
+
+    def get_connection(self, node_id: object, *args: Any, **kwargs: Any) -> Any:
+        every_one_tried = len(self._failures) >= len(self.cluster.bootstrap_brokers())
+        if not self.bootstrapped and every_one_tried and (refused := self._refusal()):
+            raise refused
+        known = self._conns.get(node_id)
+        connection = super().get_connection(node_id, *args, **kwargs)
+        if connection is not known:
+            connection.init_future.add_callback(lambda _: self._failures.pop(node_id, None))
+            connection.close_future.add_errback(self._failed, node_id)
+        return connection
+
+    def _failed(self, node_id: object, error: Exception) -> None:
+        earlier = self._failures.get(node_id)
+        if earlier and (refusal(earlier) or isinstance(error, KafkaTimeoutError)):
+            return
+        self._failures[node_id] = error
+        # Later on it may be one broker, or a rotation half done, so the client keeps trying.
+        if self.bootstrapped and (refused := refusal(error)):
+            log.error("%s", refused)
+
+    def _refusal(self) -> Exception | None:
+        return next(filter(None, map(refusal, self._failures.values())), None)
+
+    def _unreachable(self) -> UnavailableError:
+        servers = ", ".join(self.config["bootstrap_servers"])
+        error = next(iter(self._failures.values()), KafkaError("no answer"))
+        cause = " ".join(str(error.args[0] if error.args else error).split())
+        # A listener that expects another protocol just hangs up.
+        hung_up = any(word in cause for word in ("disconnected", "Handshake", "reset", "Invalid"))
+        protocol = self.config["security_protocol"]
+        hint = f"is {protocol} its security_protocol?" if hung_up else "see bootstrap_servers"
+        return UnavailableError(f"cannot reach Kafka at {servers} ({cause}); {hint}")

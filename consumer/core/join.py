@@ -1,0 +1,211 @@
+"""Removes repeats, and credits each click to the arm of its impression.
+
+Every verdict compares event times, never the order of arrival or whether an entry has expired
+yet. So holding an entry for longer than is needed changes no count:
+
+- An impression repeats one with the same id at most a window away. The earliest time stands.
+- A click joins an impression when -grace <= its delay <= window. Further ones are duplicates.
+- Any other click waits, even a late one: its id may be used again by an impression not yet read.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from consumer.core.events import CLICK, HOLDOUT, NO_DELAY, NO_ID, OUTCOME, STALE, Table
+from consumer.core.jit import kernel
+from consumer.core.limits import MAX_SLOTS
+from consumer.core.table import (
+    ENTRY,
+    GONE,
+    REWARDED_ENTRY,
+    Handle,
+    Queue,
+    append,
+    discard,
+    entry,
+    expect,
+    newest,
+    older,
+)
+
+# A row's experiment, as the join needs it. The salt keeps each experiment's ids apart.
+SCOPE = np.dtype([("salt", "u8"), ("window_ms", "i8"), ("number", "i8")])
+
+REASONS = ("duplicate_impression", "duplicate_click", "late_click", "unmatched_click")
+_DUPLICATE_IMPRESSION, _DUPLICATE_CLICK, _LATE_CLICK, _UNMATCHED_CLICK = range(len(REASONS))
+
+# An entry's `fact` is its time, then its slot, then three flags: GONE, HOLDOUT, and one of these.
+_CLICKED = 1  # of an impression
+_LATE = 1  # of a waiting click
+_SLOT_SHIFT = 3
+_TIME_SHIFT = 22
+
+
+class Join:
+    def __init__(self) -> None:
+        self.impressions = Queue(ENTRY)
+        self.clicks = Queue(REWARDED_ENTRY)
+        self.dropped = np.zeros(len(REASONS), np.int64)
+        self.evicted = 0
+
+    def __len__(self) -> int:
+        return len(self.impressions) + len(self.clicks)
+
+    @property
+    def pending(self) -> int:
+        return self.impressions.live + self.clicks.live
+
+    def add(
+        self, rows: Table, slots: NDArray[np.int32], scopes: Table, grace_ms: int, front_ms: int
+    ) -> Table:
+        """The outcomes of `rows`. Stale ones are held as if they had come at `front_ms`."""
+        clicks = int(np.count_nonzero(rows["flags"] & CLICK))
+        self.impressions.reserve(len(rows) - clicks)
+        self.clicks.reserve(clicks)
+        outcomes = np.empty(2 * len(rows), OUTCOME)  # an impression may bring a waiting click
+        queues = self.impressions.handle, self.clicks.handle
+        count = _join(rows, slots, scopes, *queues, grace_ms, front_ms, self.dropped, outcomes)
+        return outcomes[:count]
+
+    def expire(self, stream_time_ms: int) -> None:
+        self.impressions.expire(stream_time_ms // 1000)
+        self._give_up(self.clicks.expire(stream_time_ms // 1000))
+
+    def evict(self, limit: int) -> None:
+        """Drop the oldest entries, of either kind, until `limit` are left."""
+        while (excess := min(len(self) - limit, 1 << 16)) > 0:
+            dues = [run["due_s"] for run in self.impressions.oldest(excess)]
+            impressions = sum(map(len, dues))
+            dues += [run["due_s"] for run in self.clicks.oldest(excess)]
+            earliest = np.argsort(np.concatenate(dues), kind="stable")[:excess]
+            clicks = int(np.count_nonzero(earliest >= impressions))
+            before = self.pending
+            self.impressions.pop(excess - clicks)
+            self._give_up(self.clicks.pop(clicks))
+            self.evicted += before - self.pending
+
+    def _give_up(self, clicks: list[Table]) -> None:
+        for run in clicks:
+            self.dropped[_UNMATCHED_CLICK] += np.count_nonzero(run["fact"] & (GONE | _LATE) == 0)
+
+
+@kernel
+def _time_ms(fact: int) -> int:
+    return fact >> _TIME_SHIFT & (1 << 64 - _TIME_SHIFT) - 1
+
+
+@kernel
+def _emit(outcome: Any, scope: Any, fact: int, delay_ms: int, reward: float, kind: int) -> None:
+    outcome.time_ms = _time_ms(fact)
+    outcome.delay_ms = delay_ms
+    outcome.reward = reward
+    outcome.experiment = scope.number
+    outcome.slot = fact >> _SLOT_SHIFT & MAX_SLOTS - 1
+    outcome.flags = fact & HOLDOUT | kind
+
+
+@kernel
+def _find(impressions: Handle, key: np.uint64, earliest_ms: int, latest_ms: int) -> int:
+    """The number of an impression with this key and a time in this range, or 0."""
+    number = newest(impressions, key)
+    while number and not earliest_ms <= _time_ms(entry(impressions, number).fact) <= latest_ms:
+        number = older(impressions, number)
+    return number
+
+
+@kernel
+def _claim(
+    clicks: Handle, shown: Any, window_ms: int, grace_ms: int, dropped: NDArray[np.int64]
+) -> int:
+    """Settle the clicks that waited for `shown`. Returns the first that joins it, or 0."""
+    first = 0
+    number = newest(clicks, shown.key)
+    while number:
+        click = entry(clicks, number)
+        delay_ms = _time_ms(click.fact) - _time_ms(shown.fact)
+        if -grace_ms <= delay_ms <= window_ms:
+            dropped[_LATE_CLICK] -= click.fact & _LATE
+            dropped[_DUPLICATE_CLICK] += first != 0
+            first = number
+            discard(clicks, number)
+        elif delay_ms > window_ms and not click.fact & _LATE:
+            dropped[_LATE_CLICK] += 1
+            click.fact |= _LATE
+        number = older(clicks, number)
+    return first
+
+
+@kernel
+def _join(
+    rows: Table,
+    slots: NDArray[np.int32],
+    scopes: Table,
+    impression_handle: Table,
+    click_handle: Table,
+    grace_ms: int,
+    front_ms: int,
+    dropped: NDArray[np.int64],
+    outcomes: Table,
+) -> int:
+    impressions, clicks = impression_handle[0], click_handle[0]
+    keys = np.empty(len(rows), np.uint64)
+    for i in range(len(rows)):
+        keys[i] = rows[i].key ^ scopes[rows[i].experiment].salt
+
+    count = 0
+    for i in range(len(rows)):
+        soon, later = keys[min(i + 8, len(keys) - 1)], keys[min(i + 16, len(keys) - 1)]
+        expect(impressions, soon, later)
+        expect(clicks, soon, later)
+        row, key = rows[i], keys[i]
+        scope = scopes[row.experiment]
+        time_ms, window_ms = row.time_ms, scope.window_ms
+        fact = time_ms << _TIME_SHIFT | max(slots[i], 0) << _SLOT_SHIFT | row.flags & HOLDOUT
+        held_from_ms = max(time_ms, front_ms) if row.flags & STALE else time_ms
+        due_s = (held_from_ms + max(window_ms, grace_ms) + grace_ms) // 1000
+
+        if row.key == NO_ID:
+            reward = row.reward if row.flags & CLICK else 0.0
+            _emit(outcomes[count], scope, fact, NO_DELAY, reward, row.flags & CLICK)
+            count += 1
+            continue
+
+        if row.flags & CLICK:
+            number = _find(impressions, key, time_ms - window_ms, time_ms + grace_ms)
+            if not number:
+                late = _find(impressions, key, 0, time_ms) != 0
+                dropped[_LATE_CLICK] += late
+                append(clicks, key, fact | late * _LATE, due_s).reward = row.reward
+                continue
+            shown = entry(impressions, number)
+            click_ms, reward = time_ms, row.reward
+        else:
+            number = _find(impressions, key, time_ms - window_ms, time_ms + window_ms)
+            if number:
+                dropped[_DUPLICATE_IMPRESSION] += 1
+                first = entry(impressions, number)
+                if _time_ms(first.fact) <= time_ms:
+                    continue
+                fact = time_ms << _TIME_SHIFT | first.fact & (1 << _TIME_SHIFT) - 1
+                due_s = max(due_s, first.due_s)
+                discard(impressions, number)
+            else:
+                _emit(outcomes[count], scope, fact, NO_DELAY, 0.0, 0)
+                count += 1
+            shown = append(impressions, key, fact, due_s)
+            if not newest(clicks, key):
+                continue
+            number = _claim(clicks, shown, window_ms, grace_ms, dropped)
+            if not number:
+                continue
+            click_ms, reward = _time_ms(entry(clicks, number).fact), entry(clicks, number).reward
+
+        if shown.fact & _CLICKED:
+            dropped[_DUPLICATE_CLICK] += 1
+        else:
+            shown.fact |= _CLICKED
+            _emit(outcomes[count], scope, shown.fact, click_ms - _time_ms(shown.fact), reward, CLICK)
+            count += 1
+    return count

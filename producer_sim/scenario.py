@@ -5,9 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from consumer import values
-from consumer.errors import InputError
-from consumer.settings.sources import read_toml
+from consumer import InputError, read_toml, values
 
 SHIPPED = {path.stem: path for path in sorted(Path(__file__).with_name("scenarios").glob("*.toml"))}
 DEFAULT = "ten-ads"

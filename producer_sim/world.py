@@ -34,7 +34,7 @@ class World:
         self._rate = np.array([arm.rate for arm in scenario.arms])
         self._mean = np.array([arm.mean for arm in scenario.arms])
         self._sd = np.array([arm.sd for arm in scenario.arms])
-        self._worth = np.array([self._worth_of_response(arm) for arm in scenario.arms])
+        self._worth: Floats = np.array([self._worth_of_response(arm) for arm in scenario.arms])
 
     def serve(self, weights: ArrayLike, count: int) -> Integers:
         """Draw the arms of `count` impressions."""

@@ -1,0 +1,133 @@
+"""`ucb-sim demo`: a broker, a worker and one scenario's traffic under each policy."""
+
+import argparse
+import os
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from pathlib import Path
+
+from rich.console import Console
+from rich.live import Live
+
+from consumer import Settings, UcbError
+from producer_sim import display
+from producer_sim.broker import Broker
+from producer_sim.feed import NEW_TOPIC_PARTITIONS, Feed
+from producer_sim.processes import LOOPBACK, Child, free_port, port_is_free
+from producer_sim.produce import PROGRESS_INTERVAL_S, add_traffic_arguments, read_traffic_arguments
+from producer_sim.scenario import Scenario
+from producer_sim.sender import Sender
+from producer_sim.traffic import Traffic
+
+POLICIES = ("ucb1", "kl-ucb")
+WORKER_TIMEOUT_S = 300
+SETTLE_TIMEOUT_S = 60
+REDRAW_INTERVAL_S = 0.25
+
+# So that a demo left running does not fill the disk.
+BROKER_PROPERTIES = {"log.retention.ms": 600_000, "log.segment.bytes": 64 << 20}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_traffic_arguments(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    scenario, duration_s, seed = read_traffic_arguments(args)
+    scenarios = [_under(policy, scenario) for policy in POLICIES]
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="ucb-demo-")))
+        print("Starting Kafka.", flush=True)
+        broker = Broker(folder / "kafka", properties=BROKER_PROPERTIES)
+        stack.callback(broker.kill)
+        broker.start()
+        settings = Settings(bootstrap_servers=(broker.address,))
+        sender = stack.enter_context(closing(Sender(broker.address)))
+        sender.ensure_topics(
+            settings.impression_topics + settings.click_topics, NEW_TOPIC_PARTITIONS
+        )
+        _, port = settings.http
+        http = f"{LOOPBACK}:{port if port_is_free(port) else free_port()}"
+        print("Starting the worker. A first start compiles code for up to a minute.", flush=True)
+        worker = _start_worker(broker.address, http, folder / "worker.log")
+        stack.callback(worker.kill)
+        feed = stack.enter_context(Feed(settings, sender, scenarios, seed))
+        if not _wait(worker, lambda: all(map(feed.decision, feed.traffic)), WORKER_TIMEOUT_S):
+            raise UcbError(f"the worker made no decision. Its log:\n{worker.output()}")
+        print(f"Live page: http://{http}/    Metrics: http://{http}/metrics")
+        print(
+            f"Kafka: UCB_BOOTSTRAP_SERVERS={broker.address}    Ctrl-C stops it all.\n", flush=True
+        )
+        exact = _watch(feed, worker, duration_s)
+        _conclude(feed)
+    if not exact:
+        raise UcbError("the worker's counts are not those of the events sent")
+    print("The worker's counts equal the simulator's own.")
+    return 0
+
+
+def _under(policy: str, scenario: Scenario) -> Scenario:
+    declare = {**scenario.declare, "policy": policy}
+    return replace(scenario, experiment=f"{scenario.experiment}-{policy}", declare=declare)
+
+
+def _start_worker(address: str, http: str, log: Path) -> Child:
+    # The user's own UCB_ variables may well describe a real cluster.
+    inherited = {key: value for key, value in os.environ.items() if not key.startswith("UCB_")}
+    variables = inherited | {"UCB_BOOTSTRAP_SERVERS": address, "UCB_HTTP": http}
+    return Child([sys.executable, "-P", "-m", "consumer", "run"], log, env=variables)
+
+
+def _watch(feed: Feed, worker: Child, duration_s: float | None) -> bool:
+    """Run the traffic under a live table. Returns whether the worker counted it exactly."""
+    console = Console()
+    with Live(console=console, auto_refresh=False) as live:
+
+        def redraw() -> None:
+            standings = [(traffic, feed.decision(traffic)) for traffic in feed.traffic]
+            live.update(display.board(standings, console.width), refresh=True)
+
+        interval_s = REDRAW_INTERVAL_S if console.is_terminal else PROGRESS_INTERVAL_S
+        next_redraw_s = interval_s
+        for elapsed_s in feed.run(duration_s):
+            _require_running(worker)
+            if elapsed_s >= next_redraw_s:
+                next_redraw_s = elapsed_s + interval_s
+                redraw()
+                if not console.is_terminal:
+                    console.print(live.renderable, "")
+        exact = _wait(worker, lambda: all(_agree(feed, t) for t in feed.traffic), SETTLE_TIMEOUT_S)
+        redraw()
+    return exact
+
+
+def _agree(feed: Feed, traffic: Traffic) -> bool:
+    decision = feed.decision(traffic)
+    counted = {a.arm: (a.impressions, a.clicks) for a in decision.arms} if decision else {}
+    sent = zip(traffic.impressions.tolist(), traffic.clicks.tolist(), strict=True)
+    return counted == dict(zip(traffic.world.arms, sent, strict=True))
+
+
+def _conclude(feed: Feed) -> None:
+    first = feed.traffic[0]
+    best = first.world.arms[first.world.means(first.elapsed_ms).argmax()]
+    print(f'\n\nThe best arm is {display.printable(best)}; "lost" is against always serving it.')
+    for policy, traffic in zip(POLICIES, feed.traffic, strict=True):
+        print(f"{policy}: {display.progress(traffic, feed.decision(traffic))}")
+
+
+def _wait(worker: Child, condition: Callable[[], bool], timeout_s: float) -> bool:
+    deadline = time.monotonic() + timeout_s
+    while not (met := condition()) and time.monotonic() < deadline:
+        _require_running(worker)
+        time.sleep(0.05)
+    return met
+
+
+def _require_running(worker: Child) -> None:
+    if not worker.running:
+        raise UcbError(f"the worker stopped. Its log:\n{worker.output()}")

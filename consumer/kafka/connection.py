@@ -52,6 +52,18 @@ class _Manager(KafkaConnectionManager):  # type: ignore[misc]
             connection.close_future.add_errback(self._failed, node_id)
         return connection
 
+    async def _build_transport(self, *args: Any, **kwargs: Any) -> Any:
+        transport = await super()._build_transport(*args, **kwargs)
+        receive = transport._sock_recv
+
+        # A broker that refuses a password says so and hangs up. The library would drop the answer.
+        def receive_before_failing() -> tuple[bytes, Exception | None]:
+            data, error = receive()
+            return data, None if data else error
+
+        transport._sock_recv = receive_before_failing
+        return transport
+
     def _failed(self, node_id: object, error: Exception) -> None:
         earlier = self._failures.get(node_id)
         if earlier and (refusal(earlier) or isinstance(error, KafkaTimeoutError)):

@@ -85,4 +85,7 @@ def refusal(error: Exception) -> RefusedError | None:
 
 
 def _detail(error: Exception) -> str:
-    return " ".join(str(error).split())[:300]
+    """The error's name and message, on one line."""
+    kind = type(error).__name__
+    message = " ".join(" ".join(map(str, error.args)).split()).removeprefix(f"{kind}: ")
+    return f"{kind}: {message[:300]}" if message else kind

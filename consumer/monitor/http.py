@@ -1,7 +1,9 @@
 """The worker's HTTP server: metrics, probes, the API and the page. It only reads."""
 
 import gzip
+import ipaddress
 import logging
+import re
 import socket
 import sys
 import threading
@@ -17,13 +19,16 @@ from prometheus_client.exposition import gzip_accepted
 
 from consumer.errors import UcbError
 from consumer.monitor.history import History
-from consumer.monitor.routes import Routes, error
+from consumer.monitor.routes import Response, Routes, error
 from consumer.monitor.view import Watched
 
 log = logging.getLogger(__name__)
 
 SAMPLE_INTERVAL_S = 1.0
 MIN_GZIP_BYTES = 1024
+# A website can point its own domain at 127.0.0.1, and so read through a visitor's browser a port
+# that was meant to be private. Nobody can register these: addresses, bare names, reserved endings.
+PRIVATE_HOST = re.compile(r"([^.]*|[\d.]+|.*\.(localhost|localdomain|local|internal))(:\d+)?", re.I)
 HEADERS = {
     "Cache-Control": "no-store",
     "Content-Security-Policy": (
@@ -53,12 +58,14 @@ def serve(address: tuple[str, int], worker: Watched) -> Iterator[tuple[str, int]
             yield host, server.server_address[1]
         finally:
             server.shutdown()
+            server.stopped = True
 
 
 class _Server(ThreadingTCPServer):
     allow_reuse_address = True
     daemon_threads = True
     request_queue_size = 128
+    stopped = False
 
     def __init__(self, address: tuple[str, int], worker: Watched) -> None:
         self._worker = worker
@@ -67,6 +74,7 @@ class _Server(ThreadingTCPServer):
         self.routes = Routes(worker, self._history)
         self.address_family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
         super().__init__(address, _Handler)
+        self.private = ipaddress.ip_address(self.socket.getsockname()[0]).is_loopback
 
     def service_actions(self) -> None:
         if time.monotonic() >= self._sample_at:
@@ -88,11 +96,10 @@ class _Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def do_GET(self) -> None:
-        if self.headers.get("Content-Length", "0") != "0" or "Transfer-Encoding" in self.headers:
-            self.close_connection = True  # or the body would be read as the next request
-            body, content_type, status = error(HTTPStatus.BAD_REQUEST, "requests take no body")
-        else:
-            body, content_type, status = self.server.routes.get(self.path)
+        if self.server.stopped:  # a connection that is kept alive outlives the listening socket
+            self.close_connection = True
+            return
+        body, content_type, status = self._answer()
         headers = {**HEADERS, "Content-Type": content_type}
         if len(body) >= MIN_GZIP_BYTES and gzip_accepted(self.headers.get("Accept-Encoding", "")):
             body = gzip.compress(body, compresslevel=1)
@@ -106,6 +113,15 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_HEAD(self) -> None:
         self.do_GET()
+
+    def _answer(self) -> Response:
+        if self.headers.get("Content-Length", "0") != "0" or "Transfer-Encoding" in self.headers:
+            self.close_connection = True  # or the body would be read as the next request
+            return error(HTTPStatus.BAD_REQUEST, "requests take no body")
+        if self.server.private and not PRIVATE_HOST.fullmatch(self.headers.get("Host", "")):
+            advice = "this worker listens on loopback: ask for it as localhost or by its address"
+            return error(HTTPStatus.MISDIRECTED_REQUEST, advice)
+        return self.server.routes.get(self.path)
 
     def version_string(self) -> str:
         return "ucb-stream"

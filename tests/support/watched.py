@@ -1,11 +1,24 @@
 """A worker that a test moves by hand, for the monitor to show."""
 
-from consumer.core.decision import ArmDecision, Decision
-from consumer.monitor.view import View
+from consumer.core.decision import ArmDecision, Decision, Lift
+from consumer.monitor.view import ShardView, View
+
+AWKWARD_NAMES = [
+    "<script>alert(1)</script>",
+    '"><img src=x onerror=alert(1)>',
+    "a/b?c=d&e#f",
+    "50% off + more",
+    "back\\slash\nand a new line",
+    "..",
+    "__proto__",
+    "עברית 日本語 🎲",
+    "w" * 512,
+]
 
 
 class FakeWorker:
     def __init__(self, *decisions, view=None):
+        self.reads = 0
         self.state = view or View()
         self.decisions = {decision.experiment: decision for decision in decisions}
 
@@ -19,6 +32,7 @@ class FakeWorker:
         return [decision for decision in self.decisions.values() if not decision.ended]
 
     def published(self):
+        self.reads += 1
         return self.decisions
 
 
@@ -44,3 +58,11 @@ def decision(experiment, arms=2, **fields):
         "winner": None,
     }
     return Decision(experiment=experiment, arms=tuple(arms), **(defaults | fields))
+
+
+def busy_worker():
+    """One that has a value for every metric."""
+    shard = ShardView(None, lag=3, stream_time_ms=1_800_000_000_000, dropped={"malformed": 12})
+    banner = decision("banner", winner="arm-0001", holdout=0.05, lift=Lift(0.41, 0.2, 0.66))
+    awkward = (decision(name, [arm(name)]) for name in AWKWARD_NAMES)
+    return FakeWorker(banner, *awkward, view=View(shards={0: shard}, lag={("clicks", 0): 7}))

@@ -39,6 +39,9 @@ class Activity:
         self.experiments = np.zeros(0, EXPERIMENT)
         self.arms = np.zeros(0, ARM)
 
+    def restore(self, experiments: Table, arms: Table) -> None:
+        self.experiments, self.arms = experiments.astype(EXPERIMENT), arms.astype(ARM)
+
     def fit(self, experiments: int, slots: int) -> None:
         self.experiments = grown(self.experiments, experiments)
         self.arms = grown(self.arms, slots)

@@ -9,25 +9,31 @@ from numpy.typing import NDArray
 from consumer.core.events import NO_ID
 from consumer.core.jit import kernel
 
-ID_TYPES = frozenset({str, bytes, int, type(None)})
+# The first bytes of msgpack's maps, arrays, booleans, floats and extensions.
+_OTHER_TAGS = frozenset([*range(0x80, 0xA0), 0xC2, 0xC3, *range(0xC7, 0xCC), *range(0xD4, 0xD9)])
+_OTHER_TAGS |= frozenset(range(0xDC, 0xE0))
 
 
 def hash_ids(ids: Sequence[object]) -> NDArray[np.uint64]:
-    """3, "3" and b"3" hash alike; None and "" give NO_ID; any other type is a TypeError."""
+    """3, "3" and b"3" hash alike; None and "" give NO_ID; any other type is a TypeError.
+
+    An id may also be still encoded, as a `msgspec.Raw` of msgpack.
+    """
     # Packing the list is the quickest way to bring mixed Python objects into one buffer.
     try:
         packed = msgspec.msgpack.encode(ids)
-    except OverflowError:
-        return hash_ids([str(id_) if type(id_) is int else _checked(id_) for id_ in ids])
+    except OverflowError:  # an integer of more than 64 bits
+        packed = msgspec.msgpack.encode([str(id_) if type(id_) is int else id_ for id_ in ids])
     keys = np.empty(len(ids), np.uint64)
     _hash_packed(np.frombuffer(packed, np.uint8), keys)
     return keys
 
 
-def _checked(id_: object) -> object:
-    if type(id_) not in ID_TYPES:
-        raise TypeError("an id is a string, an integer or bytes")
-    return id_
+def is_id(id_: object) -> bool:
+    """Whether `hash_ids` takes it."""
+    if isinstance(id_, msgspec.Raw):
+        return memoryview(id_)[0] not in _OTHER_TAGS
+    return id_ is None or type(id_) in (str, bytes, int)
 
 
 @kernel
@@ -98,12 +104,13 @@ def _hash_packed(data: NDArray[np.uint8], keys: NDArray[np.uint64]) -> None:
         elif tag <= 0x7F or tag >= 0xE0:  # fixint
             size = 0
             keys[i] = _hash_integer(np.uint64(min(tag, 0x100 - tag)), tag >= 0xE0, text)
-        elif 0xCC <= tag <= 0xD3:  # uint, or a negative int
+        elif 0xCC <= tag <= 0xD3:  # uint, int
             size = 1 << (tag & 3)
             magnitude = _read(data, at, size)
-            if tag >= 0xD0:
+            negative = tag >= 0xD0 and data[at] >= 0x80
+            if negative:
                 magnitude = (~magnitude & ~np.uint64(0) >> np.uint64(64 - 8 * size)) + np.uint64(1)
-            keys[i] = _hash_integer(magnitude, tag >= 0xD0, text)
+            keys[i] = _hash_integer(magnitude, negative, text)
         else:
             raise TypeError("an id is a string, an integer or bytes")
         at += size

@@ -69,6 +69,13 @@ class Join:
         count = _join(rows, slots, scopes, *queues, grace_ms, front_ms, self.dropped, outcomes)
         return outcomes[:count]
 
+    def restore(self, queue: Queue, entries: Table, slot_count: int) -> None:
+        """Add stored entries to one of the two queues."""
+        slots = entries["fact"] >> _SLOT_SHIFT & MAX_SLOTS - 1
+        if queue is self.impressions and (slots >= slot_count).any():
+            raise ValueError("a pending impression belongs to no arm")
+        queue.extend(entries)
+
     def expire(self, stream_time_ms: int) -> None:
         self.impressions.expire(stream_time_ms // 1000)
         self._give_up(self.clicks.expire(stream_time_ms // 1000))
@@ -206,6 +213,8 @@ def _join(
             dropped[_DUPLICATE_CLICK] += 1
         else:
             shown.fact |= _CLICKED
-            _emit(outcomes[count], scope, shown.fact, click_ms - _time_ms(shown.fact), reward, CLICK)
+            _emit(
+                outcomes[count], scope, shown.fact, click_ms - _time_ms(shown.fact), reward, CLICK
+            )
             count += 1
     return count

@@ -4,8 +4,7 @@ import msgspec
 
 MAX_NAME_BYTES = 512
 MAX_ARMS = 1_000  # with the longest names, a JSON decision stays under Kafka's default 1 MiB
-MAX_RECORD_BYTES = 1 << 20
-MAX_BATCH_BYTES = 32 << 20  # after decompression
+MAX_BATCH_BYTES = 32 << 20  # after decompression; it bounds a record too
 MAX_DEAD_LETTER_BYTES = 512 << 10
 MAX_TIME_MS = 4_102_444_800_000  # the year 2100
 MAX_WINDOW_MS = 366 * 86_400_000

@@ -1,4 +1,4 @@
-"""The two things that the table needs and Numba lacks. Neither checks its address."""
+"""Three things that Numba lacks. None checks its addresses."""
 
 from typing import Any
 
@@ -31,5 +31,18 @@ def _prefetch(_typing: Any, address: Any) -> Any:
     return types.void(types.int64), generate
 
 
+def _copy(_typing: Any, target: Any, at: Any, source: Any, start: Any, size: Any) -> Any:
+    """In a kernel, `copy(target, at, source, start, size)` is memcpy between arrays of bytes."""
+
+    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
+        to = context.make_array(target)(context, builder, arguments[0]).data
+        origin = context.make_array(source)(context, builder, arguments[2]).data
+        to, origin = builder.gep(to, [arguments[1]]), builder.gep(origin, [arguments[3]])
+        cgutils.raw_memcpy(builder, to, origin, arguments[4], 1)
+
+    return types.void(target, types.int64, source, types.int64, types.int64), generate
+
+
+copy: Any = intrinsic(_copy)
 record_at: Any = intrinsic(_record_at)
 prefetch: Any = intrinsic(_prefetch)

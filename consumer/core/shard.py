@@ -101,7 +101,9 @@ class Shard:
     @property
     def stream_time_ms(self) -> int | None:
         impressions_ms, clicks_ms = map(self.sources.time_ms, ("impressions", "clicks"))
-        return None if impressions_ms is None or clicks_ms is None else min(impressions_ms, clicks_ms)
+        return (
+            None if impressions_ms is None or clicks_ms is None else min(impressions_ms, clicks_ms)
+        )
 
     @property
     def dropped(self) -> dict[str, int]:

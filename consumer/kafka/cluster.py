@@ -1,0 +1,177 @@
+"""A real Kafka cluster, as `log.Cluster` describes one."""
+
+import threading
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any
+
+from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition, errors
+from kafka.admin import ConfigResource, ConfigResourceType, OffsetSpec
+from kafka.coordinator.assignors.roundrobin import RoundRobinPartitionAssignor
+from kafka.coordinator.assignors.sticky.sticky_assignor import StickyPartitionAssignor
+
+from consumer.kafka import seam
+from consumer.kafka.errors import translated
+from consumer.kafka.log import (
+    Chunk,
+    Commit,
+    Edge,
+    Member,
+    Partition,
+    Reader,
+    Record,
+    Topic,
+    TopicSpec,
+    Writer,
+)
+from consumer.kafka.options import Kind, client_options
+from consumer.kafka.reader import KafkaMember, KafkaReader
+from consumer.kafka.writer import KafkaWriter
+
+_EVERY_CLIENT = {
+    "client_id": "ucb-stream",
+    "bootstrap_timeout_ms": 5_000,
+    "request_timeout_ms": 10_000,
+    "reconnect_backoff_max_ms": 1_000,
+    "metadata_max_age_ms": 5_000,  # how soon a group notices new partitions
+}
+# Users may override the tuning, but not what exactness rests on.
+_TUNING: dict[Kind, dict[str, Any]] = {
+    "admin": {},
+    "consumer": {
+        "metrics_enabled": False,
+        "max_partition_fetch_bytes": 4 << 20,
+        "fetch_max_bytes": 16 << 20,
+        "session_timeout_ms": 8_000,
+        "heartbeat_interval_ms": 1_000,
+    },
+    "producer": {"metrics_enabled": False, "max_block_ms": 5_000, "delivery_timeout_ms": 20_000},
+}
+_EXACTNESS: dict[Kind, dict[str, Any]] = {
+    "admin": {},
+    "consumer": {
+        "enable_auto_commit": False,
+        "auto_offset_reset": "none",
+        "isolation_level": "read_committed",
+        "allow_auto_create_topics": False,
+    },
+    "producer": {"acks": -1, "enable_idempotence": True, "allow_auto_create_topics": False},
+}
+
+
+class KafkaCluster:
+    """Connects on first use. Threads may share it, but not its readers."""
+
+    def __init__(
+        self, bootstrap_servers: str | Sequence[str], kafka: Mapping[str, Any] | None = None
+    ) -> None:
+        self._options = {
+            kind: _EVERY_CLIENT | tuning | client_options(kind, bootstrap_servers, kafka) | exact
+            for (kind, tuning), exact in zip(_TUNING.items(), _EXACTNESS.values(), strict=True)
+        }
+        self._connected: KafkaAdminClient | None = None
+        self._connecting = threading.Lock()
+
+    @property
+    def _admin(self) -> KafkaAdminClient:
+        with self._connecting:
+            self._connected = self._connected or KafkaAdminClient(**self._options["admin"])
+            return self._connected
+
+    def topics(self, names: Collection[str]) -> dict[str, Topic]:
+        found = {}
+        with translated():
+            for topic in self._admin.describe_topics(list(names)):
+                error = errors.for_code(topic["error_code"])
+                if error is errors.NoError:
+                    topic_id = str(topic["topic_id"]).replace("-", "")
+                    found[topic["name"]] = Topic(topic_id, len(topic["partitions"]))
+                elif error is not errors.UnknownTopicOrPartitionError:
+                    raise error(topic["name"])
+        return found
+
+    def configs(self, topic: str) -> dict[str, str]:
+        resource = ConfigResource(ConfigResourceType.TOPIC, topic)
+        with translated():
+            described = self._admin.describe_configs([resource], config_filter="all")
+            configs = described["topic"][topic]
+            if not configs:  # the library hides the error
+                known = topic in self.topics([topic])
+                error = errors.TopicAuthorizationFailedError if known else errors.KafkaError
+                raise error(f"DescribeConfigs on {topic}")
+        return {key: config["value"] for key, config in configs.items()}
+
+    def create(self, specs: Mapping[str, TopicSpec], replication_factor: int | None) -> None:
+        missing = specs.keys() - self.topics(specs).keys()
+        if not missing:
+            return
+        with translated():
+            copies = replication_factor or min(3, len(self._admin.describe_cluster()["brokers"]))
+            # With one replica in sync, acks=all would promise nothing.
+            in_sync = {"min.insync.replicas": "2"} if copies >= 3 else {}
+            requests = {
+                name: {
+                    "num_partitions": specs[name].partitions,
+                    "replication_factor": copies,
+                    "configs": {**specs[name].configs, **in_sync},
+                }
+                for name in missing
+            }
+            for topic in self._admin.create_topics(requests, raise_errors=False)["topics"]:
+                error = errors.for_code(topic["error_code"])
+                if error not in (errors.NoError, errors.TopicAlreadyExistsError):
+                    raise error(f"creating {topic['name']}: {topic['error_message']}")
+            self._admin.wait_for_topics(missing)
+
+    def offsets(self, partitions: Collection[Partition], edge: Edge) -> dict[Partition, int]:
+        spec = OffsetSpec.EARLIEST if edge == "start" else OffsetSpec.LATEST
+        isolation = "read_committed" if edge == "stable" else "read_uncommitted"
+        specs = {TopicPartition(*partition): spec for partition in partitions}
+        with translated():
+            found = self._admin.list_partition_offsets(specs, isolation, timeout_ms=2_000)
+        return {Partition(*partition): each.offset for partition, each in found.items()}
+
+    def commits(self, group: str) -> dict[Partition, Commit]:
+        with translated():
+            found = self._admin.list_group_offsets(group)[group]
+        return {
+            Partition(*partition): Commit(each.offset, each.metadata or "")
+            for partition, each in found.items()
+            if each.offset >= 0
+        }
+
+    def trim(self, partition: Partition, offset: int) -> None:
+        with translated():
+            self._admin.delete_records({TopicPartition(*partition): offset}, timeout_ms=2_000)
+
+    def reader(self) -> Reader[Record]:
+        return KafkaReader(self._consumer())
+
+    def chunk_reader(self) -> Reader[Iterator[Chunk]]:
+        consumer = self._consumer()
+        seam.yield_chunks(consumer)
+        return KafkaReader(consumer)
+
+    def record_member(self, group: str, topic: str) -> Member[Record]:
+        # Sticky, because a shard that moves has to be restored.
+        strategy = [StickyPartitionAssignor]
+        consumer = self._consumer(group_id=group, partition_assignment_strategy=strategy)
+        return KafkaMember(consumer, [topic])
+
+    def chunk_member(self, group: str, topics: Collection[str]) -> Member[Iterator[Chunk]]:
+        strategy = [RoundRobinPartitionAssignor]
+        consumer = self._consumer(group_id=group, partition_assignment_strategy=strategy)
+        seam.yield_chunks(consumer)
+        return KafkaMember(consumer, topics)
+
+    def writer(self) -> Writer:
+        with translated():
+            return KafkaWriter(KafkaProducer(**self._options["producer"]))
+
+    def close(self) -> None:
+        admin, self._connected = self._connected, None
+        if admin:
+            admin.close()
+
+    def _consumer(self, **options: Any) -> KafkaConsumer:
+        with translated():
+            return KafkaConsumer(**self._options["consumer"] | options)

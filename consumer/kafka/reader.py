@@ -1,0 +1,99 @@
+"""Consumers that read from where they are told, and say so when they cannot."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from kafka import (
+    ConsumerRebalanceListener,
+    KafkaConsumer,
+    OffsetAndMetadata,
+    TopicPartition,
+    errors,
+)
+
+from consumer.errors import StateError
+from consumer.kafka import seam
+from consumer.kafka.errors import translated
+from consumer.kafka.log import Commit, OutOfRangeError, Partition, UnavailableError
+
+# Longer than a session, which is how long a rebalance waits for a member that has died.
+_JOIN_TIMEOUT_S = 12.0
+_REQUEST_TIMEOUT_MS = 5_000
+_CLOSE_TIMEOUT_MS = 1_000
+
+
+class KafkaReader:
+    def __init__(self, consumer: KafkaConsumer) -> None:
+        self._consumer = consumer
+        self._sought: set[TopicPartition] = set()
+        seam.fetch_partitions_together(consumer)
+
+    def poll(self, timeout_s: float) -> Mapping[Partition, Sequence[Any]]:
+        with translated():
+            try:
+                fetched = seam.fetch(self._consumer, timeout_s)
+            except errors.LogTruncationError as error:
+                raise StateError(
+                    f"Kafka has lost records that were already read ({error}); "
+                    "see docs/guarantees.md"
+                ) from error
+            except errors.OffsetOutOfRangeError as error:
+                raise OutOfRangeError([Partition(*each) for each in error.args[0]]) from error
+        return {Partition(*partition): items for partition, items in fetched.items()}
+
+    def seek(self, partition: Partition, offset: int) -> None:
+        target = TopicPartition(*partition)
+        self._sought.add(target)
+        if target not in self._consumer.assignment():
+            self._consumer.assign(list(self._sought))
+        self._consumer.seek(target, offset)
+        self._consumer.resume(target)
+
+    def position(self, partition: Partition) -> int:
+        return seam.position(self._consumer, partition)
+
+    def pause(self, partitions: Collection[Partition]) -> None:
+        paused = {TopicPartition(*partition) for partition in partitions}
+        self._consumer.pause(*paused)
+        self._consumer.resume(*self._sought - paused)
+
+    def close(self) -> None:
+        with suppress(errors.KafkaError):
+            self._consumer.close(autocommit=False, timeout_ms=_CLOSE_TIMEOUT_MS)
+
+
+class _Listener(ConsumerRebalanceListener):  # type: ignore[misc]
+    """Runs on the library's thread, where it would block heartbeats, so it only takes note."""
+
+    assigned: list[TopicPartition] | None = None
+
+    def on_partitions_revoked(self, revoked: Iterable[TopicPartition]) -> None:
+        self.assigned = None
+
+    def on_partitions_assigned(self, assigned: Iterable[TopicPartition]) -> None:
+        self.assigned = sorted(assigned)
+
+
+class KafkaMember(KafkaReader):
+    def __init__(self, consumer: KafkaConsumer, topics: Collection[str]) -> None:
+        super().__init__(consumer)
+        self._listener = _Listener()
+        consumer.subscribe(list(topics), listener=self._listener)
+
+    def rebalanced(self) -> list[Partition] | None:
+        with translated():
+            if not seam.keep_membership(self._consumer, _JOIN_TIMEOUT_S):
+                raise UnavailableError("Kafka is unavailable (the group has no coordinator yet)")
+        assigned, self._listener.assigned = self._listener.assigned, None
+        if assigned is None:
+            return None
+        # The library keeps the positions of partitions that stay, which may be past lost sends.
+        self._consumer.pause(*assigned)
+        self._sought.clear()
+        return [Partition(*partition) for partition in assigned]
+
+    def commit(self, commits: Mapping[Partition, Commit]) -> None:
+        offsets = {TopicPartition(*at): OffsetAndMetadata(*each) for at, each in commits.items()}
+        with translated():
+            self._consumer.commit(offsets, timeout_ms=_REQUEST_TIMEOUT_MS)

@@ -1,0 +1,99 @@
+"""The reader's only reaches into kafka-python's private parts; test_seam.py fails if they move.
+
+Groups, positions, pausing and leader changes stay with the library.
+"""
+
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from kafka import KafkaConsumer
+from kafka.consumer.fetcher import Fetcher
+from kafka.errors import KafkaConnectionError
+from kafka.net.transport import KafkaSSLTransport, KafkaTCPTransport
+
+from consumer.kafka.log import Partition
+
+_IDLE_SLEEP_S = 0.1
+_READ_BYTES = 1 << 20
+
+
+def fetch(consumer: KafkaConsumer, timeout_s: float) -> dict[Any, list[Any]]:
+    """`poll`, less the group's upkeep and the search for positions, and with the next fetch sent.
+
+    `poll` would start to join a group under its short timeout, and a join that completes between
+    two calls is thrown away.
+    """
+    fetcher = consumer._fetcher
+    fetcher.maybe_validate_positions()
+    fetcher.validate_offsets_if_needed()
+    records, nothing_to_fetch = fetcher.fetch_records(1 << 30, timeout_ms=1000 * timeout_s)
+    if records:
+        fetcher._manager.call_soon(fetcher._send_fetches_async)
+    elif nothing_to_fetch:
+        time.sleep(min(timeout_s, _IDLE_SLEEP_S))
+    return dict(records)
+
+
+def keep_membership(consumer: KafkaConsumer, timeout_s: float) -> bool:
+    """Join the group again if it asks. False if that did not finish in time."""
+    return bool(consumer._coordinator.poll(timeout_ms=1000 * timeout_s))
+
+
+def position(consumer: KafkaConsumer, partition: Partition) -> int:
+    """`position`, without its requests."""
+    return int(consumer._subscription.assignment[partition].position.offset)
+
+
+def fetch_partitions_together(consumer: KafkaConsumer) -> None:
+    """Send no fetch while an answer is unread.
+
+    It would leave out the partitions of that answer, and they would wait behind it for as long
+    as the others stayed empty.
+    """
+    fetcher = consumer._fetcher
+    create = fetcher._create_fetch_requests
+    fetcher._create_fetch_requests = lambda: {} if fetcher._completed_fetches else create()
+
+
+def yield_chunks(consumer: KafkaConsumer) -> None:
+    """Make a partition's fetch come out as one iterator of chunks, in place of its records."""
+    # Imported here, so that a client that only reads decisions does not load Numba.
+    from consumer.kafka.batches import Batches
+    from consumer.kafka.framing import Framer
+
+    framer = Framer()
+
+    class RawRecords(Fetcher.PartitionRecords):  # type: ignore[misc]
+        def _maybe_skip_record(self, _record: object) -> bool:
+            return False
+
+        def _unpack_records(self, _partition: object, records: Any, *_: object) -> Iterator[Any]:
+            try:
+                if records.has_next() and len(batches := Batches(records._buffer)):
+                    aborted = [(t.first_offset, t.producer_id) for t in self.aborted_transactions]
+                    end_offset = int(batches.last_offsets[-1]) + 1
+                    self.next_fetch_offset = max(self.fetch_offset, end_offset)
+                    if batches.current[-1]:
+                        self.leader_epoch = int(batches.headers["leader_epoch"][-1])
+                    yield framer.chunks(batches, self.fetch_offset, aborted)
+            finally:
+                self.drain()  # or the next poll would spin for ever
+
+    consumer._fetcher.PartitionRecords = RawRecords
+
+
+def read_sockets_in_bulk() -> None:
+    """The library reads 4 KiB at a time, and waits for the GIL after each."""
+
+    def receive(transport: Any) -> tuple[bytes, Exception | None]:
+        try:
+            data = transport._sock.recv(_READ_BYTES)
+        except (BlockingIOError, InterruptedError):
+            return b"", None
+        except OSError as error:
+            return b"", KafkaConnectionError(error)
+        return data, None if data else KafkaConnectionError("socket disconnected")
+
+    assert KafkaSSLTransport._sock_recv is not KafkaTCPTransport._sock_recv
+    KafkaTCPTransport._sock_recv = receive

@@ -1,0 +1,203 @@
+"""Input records to rows. Every record ends as a row, as malformed, or as of an ignored type."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from consumer.core import limits
+from consumer.core.events import CLICK, HOLDOUT, NO_ID, ROW, Table
+from consumer.core.ids import hash_ids, is_id, join_ids
+from consumer.wire.fields import Fields, Path, Side
+from consumer.wire.schema import ID, Schema
+
+ABSENT, TOO_LONG = 0, 1  # the codes of a name that is none
+
+_NAME = str | int | None
+_EMPTY = Literal[""]  # absent, whatever the type of the field
+_SECONDS_BELOW = 1e11  # as milliseconds this is 1973, and as seconds the year 5138
+
+
+class Names(dict[Any, int]):
+    """Gives each name a code, which is its index in `known`."""
+
+    def __init__(self, default: str | None = None) -> None:
+        self.known = ["", ""]
+        self[None] = self[""] = self[default] if default else ABSENT
+
+    def __missing__(self, value: Any) -> int:
+        if isinstance(value, tuple):
+            parts = ["" if part is None else str(part) for part in value]
+            return self["/".join(parts) if all(parts) else None]
+        if not limits.name_fits(name := str(value)):
+            return TOO_LONG
+        if name not in self:
+            self[name] = len(self.known)
+            self.known.append(name)
+        self[value] = self[name]
+        return self[name]
+
+
+@dataclass
+class Decoded:
+    """Rows, each with the index of its record as its `offset`, and the records that gave none."""
+
+    rows: Table
+    malformed: dict[int, str] = field(default_factory=dict)
+    ignored: list[int] = field(default_factory=list)
+
+
+class Decoder:
+    """The rows' `experiment` and `arm` are codes of `experiments` and `arms`."""
+
+    def __init__(self, fields: Fields, default_experiment: str | None) -> None:
+        self.experiments = Names(default_experiment)
+        self.arms = Names()
+        self._fields = fields
+        self._sides = fields.impressions, fields.clicks
+        self._schemas = [_schema(side, kind) for kind, side in enumerate(self._sides)]
+        self._type_schemas = [Schema(dict.fromkeys(side.type, _NAME)) for side in self._sides]
+
+    def decode(
+        self, values: Sequence[bytes | None], times_ms: NDArray[np.int64], sides: Sequence[int]
+    ) -> Decoded:
+        """`sides` is what the topic carries: 0 for impressions, CLICK for clicks, or both."""
+        if len(sides) == 1 and not self._fields.typed:
+            return self._decode_side(values, times_ms, sides[0])
+
+        whole = Decoded(np.zeros(0, ROW))
+        parts = []
+        unclaimed = np.arange(len(values))
+        untyped: dict[int, str] = {}
+        for side in sides:
+            ours, untyped = self._of_type([values[i] for i in unclaimed.tolist()], side, sides)
+            untyped = {int(unclaimed[i]): reason for i, reason in untyped.items()}
+            picked, unclaimed = unclaimed[ours], unclaimed[~ours]
+            part = self._decode_side([values[i] for i in picked.tolist()], times_ms[picked], side)
+            part.rows["offset"] = picked[part.rows["offset"]]
+            whole.malformed |= {int(picked[i]): reason for i, reason in part.malformed.items()}
+            parts.append(part.rows)
+        rows = np.concatenate(parts, dtype=ROW)
+        whole.rows = rows.take(np.argsort(rows["offset"], kind="stable"))
+        whole.malformed |= untyped
+        whole.ignored = [i for i in unclaimed.tolist() if i not in untyped]
+        return whole
+
+    def _of_type(
+        self, values: Sequence[bytes | None], side: int, sides: Sequence[int]
+    ) -> tuple[NDArray[np.bool_], dict[int, str]]:
+        """Which values are events of this side, and why the type of some cannot be told."""
+        schema, paths = self._type_schemas[side], self._sides[side].type
+        objects, failures = schema.read(values)
+        types = Names()
+        codes = _codes(types, schema, objects, paths)
+        wanted = self._fields.click_types if side == CLICK else self._fields.impression_types
+        ours = np.array([name in wanted for name in types.known])
+        # On a topic of one side, an event without a type is of that side.
+        ours[ABSENT] = len(sides) == 1
+        absent = [] if ours[ABSENT] else np.flatnonzero(codes == ABSENT).tolist()
+        return ours[codes], {i: failures.get(i, f"`{_dotted(paths)}` is missing") for i in absent}
+
+    def _decode_side(
+        self, values: Sequence[bytes | None], times_ms: NDArray[np.int64], kind: int
+    ) -> Decoded:
+        schema, side = self._schemas[kind], self._sides[kind]
+        objects, malformed = schema.read(values)
+
+        def refuse(wrong: NDArray[np.bool_], paths: Sequence[Path], fault: str) -> None:
+            for index in wrong.nonzero()[0].tolist():
+                malformed.setdefault(index, f"`{_dotted(paths)}` {fault}")
+
+        rows = np.empty(len(values), ROW)
+        rows["offset"] = np.arange(len(values))
+        rows["time_ms"] = times_ms
+        rows["reward"] = 1
+        rows["flags"] = kind
+        rows["key"] = keys = _keys(schema, objects, side.impression_id, malformed)
+        rows["experiment"] = experiments = _codes(
+            self.experiments, schema, objects, side.experiment
+        )
+        rows["arm"] = arms = _codes(self.arms, schema, objects, side.arm)
+
+        too_long = f"is longer than {limits.MAX_NAME_BYTES} bytes"
+        refuse(experiments == ABSENT, side.experiment, "is missing")
+        refuse(experiments == TOO_LONG, side.experiment, too_long)
+        refuse(arms == TOO_LONG, side.arm, too_long)
+        if kind == CLICK:
+            neither = (arms == ABSENT) & (keys == NO_ID)
+            refuse(neither, side.impression_id, f"is missing, and so is `{_dotted(side.arm)}`")
+            rows["reward"] = rewards = _rewards(schema.column(objects, side.reward[0]))
+            refuse(~np.isfinite(rewards), side.reward, "is not a finite number")
+        else:
+            refuse(arms == ABSENT, side.arm, "is missing")
+        if any(schema.column(objects, side.holdout[0])):
+            holdouts = np.array(list(schema.column(objects, side.holdout[0])), np.bool_)
+            rows["flags"][holdouts] |= HOLDOUT
+        if side.time:
+            times = _times_ms(schema.column(objects, side.time[0]))
+            refuse(np.isnan(times), side.time, "is missing")
+            rows["time_ms"] = np.nan_to_num(times).clip(-1, limits.MAX_TIME_MS)
+
+        return Decoded(np.delete(rows, list(malformed)) if malformed else rows, malformed)
+
+
+def _schema(side: Side, kind: int) -> Schema:
+    types: dict[Path, Any] = dict.fromkeys(side.impression_id, ID)
+    types |= dict.fromkeys(side.experiment + side.arm, _NAME)
+    types |= dict.fromkeys(side.holdout, bool | _EMPTY | None)
+    types |= dict.fromkeys(side.time, float | datetime | None)
+    if kind == CLICK:
+        types |= dict.fromkeys(side.reward, float | _EMPTY | None)
+    return Schema(types)
+
+
+def _codes(
+    names: Names, schema: Schema, objects: list[Any], paths: Sequence[Path]
+) -> NDArray[np.int32]:
+    columns = [schema.column(objects, path) for path in paths]
+    values = columns[0] if len(columns) == 1 else zip(*columns, strict=True)
+    return np.fromiter(map(names.__getitem__, values), np.int32, len(objects))
+
+
+def _keys(
+    schema: Schema, objects: list[Any], paths: Sequence[Path], malformed: dict[int, str]
+) -> NDArray[np.uint64]:
+    parts = []
+    for path in paths:
+        ids = list(schema.column(objects, path))
+        try:
+            parts.append(hash_ids(ids))
+        except TypeError as error:
+            for index, id_ in enumerate(ids):
+                if not is_id(id_):
+                    malformed[index] = f"`{_dotted([path])}`: {error}"
+                    ids[index] = None
+            parts.append(hash_ids(ids))
+    for part in parts[1:]:
+        join_ids(parts[0], part)
+    return parts[0]
+
+
+def _rewards(values: Iterable[Any]) -> NDArray[np.float64]:
+    return np.array([value if type(value) is float else 1.0 for value in values], np.float64)
+
+
+def _times_ms(values: Iterable[Any]) -> NDArray[np.float64]:
+    """From epoch seconds, epoch milliseconds or dates, which are UTC unless they say otherwise."""
+    times = np.array(
+        [
+            (value if value.tzinfo else value.replace(tzinfo=UTC)).timestamp()
+            if type(value) is datetime
+            else value
+            for value in values
+        ],
+        np.float64,
+    )
+    return np.where(times < _SECONDS_BELOW, times.clip(-1, _SECONDS_BELOW) * 1000, times).round()
+
+
+def _dotted(paths: Sequence[Path]) -> str:
+    return " + ".join(".".join(path) for path in paths)

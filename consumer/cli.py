@@ -1,6 +1,7 @@
 """The `ucb` command. It imports only what the chosen subcommand needs, so that it starts fast."""
 
 import argparse
+import io
 import logging
 import os
 import sys
@@ -17,6 +18,8 @@ INTERRUPTED = 130
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = parser().parse_args(argv)
     _log_to_stderr(arguments.command)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for names that the terminal lacks
     try:
         settings = import_module("consumer.settings").load_settings(arguments.config)
         module, _, function = arguments.handler.partition(".")

@@ -1,7 +1,9 @@
 """Where values come from: TOML files, variables, and files that hold one secret."""
 
 import os
+import re
 import tomllib
+import unicodedata
 from collections.abc import Collection, Mapping
 from difflib import get_close_matches
 from pathlib import Path
@@ -33,9 +35,18 @@ def read_toml(path: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(content)
     except ValueError as error:
-        raise InputError(f"{path} is not valid TOML: {error}") from None
+        raise InputError(f"{path} is not valid TOML: {error}{_hint(content, error)}") from None
     except RecursionError:
         raise InputError(f"{path} is nested too deeply") from None
+
+
+def _hint(content: str, error: ValueError) -> str:
+    """Name what a paste leaves behind. The line itself is not shown, as it may hold a secret."""
+    place = re.search(r"line (\d+), column (\d+)", str(error))
+    letter = content.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1] if place else ""
+    if letter and (letter == "`" or not letter.isascii()):
+        return f"; there is a {unicodedata.name(letter, 'control code').lower()} there"
+    return ""
 
 
 def variable_for(keys: Keys) -> str:

@@ -10,6 +10,7 @@ from consumer import values
 from consumer.core.experiment import Config, Rules
 from consumer.errors import InputError
 from consumer.kafka import options
+from consumer.layout import Layout
 from consumer.settings import experiments, fields
 from consumer.settings.sources import Keys, read_text, read_toml, read_variables, variable_for
 from consumer.wire.fields import Fields
@@ -127,4 +128,8 @@ def _settings(given: dict[str, Any]) -> Settings:
     with values.about("fields"):
         given["fields"] = fields.fields(given.get("fields", {}))
     options.checked(given.get("kafka"))
-    return Settings(**given)
+    settings = Settings(**given)
+    for topic in Layout(settings.name).topics:
+        if topic in (*settings.impression_topics, *settings.click_topics):
+            raise InputError(f"{topic} is one of the worker's own topics; choose another `name`")
+    return settings

@@ -11,7 +11,6 @@ from confluent_kafka.admin import (
     ResourcePatternType,
     ResourceType,
 )
-
 from cryptography.hazmat.primitives import serialization
 
 from producer_sim.broker import Broker

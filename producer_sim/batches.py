@@ -28,14 +28,16 @@ class Column:
     lengths: Integers
 
     @classmethod
-    def of(cls, strings: Sequence[bytes], rows: NDArray[np.integer]) -> Self:
-        """Each row picks one of `strings` by its position."""
+    def of(cls, strings: Sequence[bytes]) -> Self:
         cells = np.array(strings, "S").view(np.uint8).reshape(len(strings), -1)
-        return cls(cells[rows], np.array([len(string) for string in strings])[rows])
+        return cls(cells, np.array([len(string) for string in strings]))
 
     @classmethod
     def full(cls, cells: Bytes) -> Self:
         return cls(cells, np.full(len(cells), cells.shape[1]))
+
+    def take(self, rows: NDArray[np.integer]) -> Self:
+        return type(self)(self.cells.take(rows, axis=0), self.lengths[rows])
 
     def only(self, rows: NDArray[np.bool_]) -> Self:
         """The same, but empty in the other rows."""

@@ -63,7 +63,7 @@ class Broker:
     @property
     def pid(self) -> int:
         assert self._child, "the broker was never started"
-        return self._child.process.pid
+        return self._child.pid
 
     def start(self) -> Self:
         self.launch()

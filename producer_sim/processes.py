@@ -46,6 +46,10 @@ class Child:
             )
 
     @property
+    def pid(self) -> int:
+        return self.process.pid
+
+    @property
     def running(self) -> bool:
         return self.process.poll() is None
 

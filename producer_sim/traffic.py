@@ -93,7 +93,7 @@ class Traffic:
         reward[:, 8:] = events["reward"].astype(">f8").view(np.uint8).reshape(-1, 8)
         ids = uuids(self._run, events["serial"])
         values = [
-            Column.of(self._openings, opening),
+            self._openings.take(opening),
             Column(ids.cells, np.where(intact, ids.lengths, 20)),  # the damage: cut short
             Column.full(reward).only(click),
         ]
@@ -145,7 +145,7 @@ class Traffic:
         self.reward += np.bincount(events["arm"][clicked], events["reward"][clicked], arms)
 
 
-def _openings(scenario: Scenario) -> list[bytes]:
+def _openings(scenario: Scenario) -> Column:
     """What comes before the id: in each arm's impressions, in the holdout's, and in a click."""
     impression = {"type": "impression", "experiment": scenario.experiment}
     events: list[dict[str, object]] = [
@@ -154,4 +154,4 @@ def _openings(scenario: Scenario) -> list[bytes]:
         for arm in scenario.arms
     ]
     events.append({**impression, "type": "click", "impression_id": _ID, "reward": 0.0})
-    return [msgpack.packb(event).rpartition(_ID.encode())[0] for event in events]
+    return Column.of([msgpack.packb(event).rpartition(_ID.encode())[0] for event in events])

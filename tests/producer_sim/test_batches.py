@@ -18,8 +18,9 @@ def test_another_client_reads_back_what_was_packed(broker, name, codec):
     strings = [random.bytes(size) + b"\0" for size in (0, 1, 50, 62, 63, 64, 8150, 8200)] + [b""]
     heads, tails, keys = random.integers(len(strings), size=(3, 700))
     times_ms = 10**12 + random.integers(2 ** random.integers(1, 40, 700))
-    values = [Column.of(strings, heads), Column.of(strings, tails).only(tails % 2 == 0)]
-    batches = list(record_batches(values, times_ms, keys=Column.of(strings, keys), codec=codec))
+    column = Column.of(strings)
+    values = [column.take(heads), column.take(tails).only(tails % 2 == 0)]
+    batches = list(record_batches(values, times_ms, keys=column.take(keys), codec=codec))
     assert len(batches) > 1
 
     create_topics(broker.address, {name: 1})
@@ -41,6 +42,6 @@ def test_uuids_are_spelt_as_usual():
 
 def test_a_refused_batch_is_an_error(broker, name):
     create_topics(broker.address, {name: 1}, {"max.message.bytes": "100"})
-    [batch] = record_batches([Column.of([b"x" * 200], np.array([0]))], np.array([1]))
+    [batch] = record_batches([Column.of([b"x" * 200])], np.array([1]))
     with closing(Sender(broker.address)) as sender, pytest.raises(UcbError, match="TooLarge"):
         sender.send(name, batch)

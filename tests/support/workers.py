@@ -91,7 +91,7 @@ class Worker:
 
     @property
     def pid(self):
-        return self._child.process.pid
+        return self._child.pid
 
     @property
     def running(self):

@@ -1,0 +1,98 @@
+"""From a click to the decision that includes it, while 100 experiments carry steady traffic.
+
+The probes click on an arm of their own, in a quiet experiment and in one of the busy ones.
+"""
+
+import argparse
+import random
+import sys
+import time
+
+import numpy as np
+
+from producer_sim.processes import Child
+from tests.benchmarks.contenders import ROOT, Ours
+from tests.benchmarks.load import LIVE
+from tests.benchmarks.rig import decode, markdown, open_rig
+from tests.support.producing import Tail, Writer
+
+EXPERIMENTS = {"quiet": "quiet", "busy": "experiment-0"}
+WARM_UP_PROBES = 40
+PAUSE_S = (0.06, 0.16)  # two of these exceed decision_interval, and keep out of step with it
+LOST_S = 60
+
+
+def probe(writer, decisions, experiment, number):
+    """The milliseconds to the decision, from the click's acknowledgement and from its sending."""
+    sent = time.perf_counter()
+    writer.send(LIVE.topics[1], {"experiment": experiment, "impression_id": f"probe-{number}"})
+    writer.flush()
+    acknowledged = time.perf_counter()
+    while time.perf_counter() < sent + LOST_S:
+        messages = decisions.poll()
+        now = time.perf_counter()
+        own = (decode(m.value()) for m in messages if m.key() == experiment.encode())
+        if any(decision.counts().get("probe", (0, 0))[1] > number for decision in own):
+            return 1000 * (now - acknowledged), 1000 * (now - sent)
+    raise AssertionError(f"click {number} of {experiment} reached no decision")
+
+
+def pause(decisions):
+    """Go on reading, so that no probe waits behind old decisions."""
+    until = time.perf_counter() + random.uniform(*PAUSE_S)
+    while (left_s := until - time.perf_counter()) > 0:
+        decisions.poll(left_s)
+
+
+def measure(worker, probes):
+    """The delays by kind of experiment, and the events a second that the worker read meanwhile."""
+    delays = {kind: [] for kind in EXPERIMENTS}
+    with (
+        Writer(worker.address, linger_ms=0) as writer,
+        Tail(worker.address, f"{worker.name}.decisions") as decisions,
+    ):
+        for experiment in EXPERIMENTS.values():
+            for number in range(WARM_UP_PROBES + probes):
+                event = {"experiment": experiment, "impression_id": f"probe-{number}"}
+                writer.send(LIVE.topics[0], event | {"arm": "probe"})
+        writer.flush()
+        for number in range(WARM_UP_PROBES + probes):
+            if number == WARM_UP_PROBES:
+                began, read = time.perf_counter(), worker.metric("ucb_records_read_total")
+            for kind, experiment in EXPERIMENTS.items():
+                pause(decisions)
+                delays[kind].append(probe(writer, decisions, experiment, number))
+    rate = (worker.metric("ucb_records_read_total") - read) / (time.perf_counter() - began)
+    return {kind: np.array(each[WARM_UP_PROBES:]) for kind, each in delays.items()}, rate
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--probes", type=int, default=500, help="of each kind")
+    parser.add_argument("--rate", type=int, default=50_000, help="other events a second")
+    args = parser.parse_args()
+
+    with open_rig() as rig:
+        LIVE.create_topics(rig.address)
+        with Ours().start(rig.address, LIVE, "latency") as worker:
+            worker.wait_ready()
+            command = [sys.executable, "-m", "tests.benchmarks.load", rig.address, str(args.rate)]
+            load = Child(command, rig.broker.data_dir / "load.log", cwd=ROOT)
+            worker.wait_decision(EXPERIMENTS["busy"])
+            delays, rate = measure(worker, args.probes)
+            assert load.running, load.output()
+            load.kill()
+
+    rows = [
+        [kind, since, *(f"{ms:.1f}" for ms in np.percentile(column, [50, 90, 99, 100]))]
+        for kind, each in delays.items()
+        for since, column in zip(("acknowledgement", "sending"), each.T, strict=True)
+    ]
+    print(markdown(["experiment", "from", "median ms", "90%", "99%", "most"], rows))
+    print(
+        f"\n{args.probes} probes of each kind, while the worker read {rate:,.0f} events a second."
+    )
+
+
+if __name__ == "__main__":
+    main()

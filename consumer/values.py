@@ -184,6 +184,12 @@ def server(value: object) -> str:
     return f"{match[1]}:{match[2] or 9092}"
 
 
+def url(value: object) -> str:
+    if not re.fullmatch(r"https?://[\w.:\[\]-]+(/[\w.~%/-]*)?", text(value).strip(), re.ASCII):
+        raise InputError('must be like "https://registry:8081"; credentials have keys of their own')
+    return str(value).strip()
+
+
 def address(value: object) -> tuple[str, int]:
     """Where to listen. Without a host it is loopback, so that nothing is exposed by omission."""
     match = re.fullmatch(

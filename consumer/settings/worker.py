@@ -22,6 +22,7 @@ class Settings:
 
     bootstrap_servers: tuple[str, ...] = ("localhost:9092",)
     kafka: Mapping[str, Any] = field(default_factory=dict, repr=False)  # it holds secrets
+    schema_registry: Mapping[str, Any] = field(default_factory=dict, repr=False)
     name: str = "ucb"
     impression_topics: tuple[str, ...] = ("impressions",)
     click_topics: tuple[str, ...] = ("clicks",)
@@ -41,6 +42,11 @@ class Settings:
 KEYS: dict[str, Any] = {
     "bootstrap_servers": values.several(values.server),
     "kafka": options.KEYS,
+    "schema_registry": {
+        "url": values.url,
+        **dict.fromkeys(["username", "password"], values.text),
+        **dict.fromkeys(["ssl_cafile", "ssl_certfile", "ssl_keyfile", "ssl_password"], values.text),
+    },
     "name": values.prefix,
     "impression_topics": values.several(values.topic),
     "click_topics": values.several(values.topic),
@@ -59,7 +65,7 @@ KEYS: dict[str, Any] = {
     "decision_format": values.one_of("msgpack", "json"),
     "http": values.address,
 }
-_SECRETS = {"sasl_plain_username", "sasl_plain_password", "ssl_password"}
+_SECRETS = {"sasl_plain_username", "sasl_plain_password", "ssl_password", "username", "password"}
 _PATHS = {"ssl_cafile", "ssl_certfile", "ssl_keyfile", "ssl_crlfile"}
 
 
@@ -129,6 +135,8 @@ def _settings(given: dict[str, Any]) -> Settings:
         given["fields"] = fields.fields(given.get("fields", {}))
     options.checked(given.get("kafka"))
     settings = Settings(**given)
+    if settings.schema_registry and "url" not in settings.schema_registry:
+        raise InputError("schema_registry: needs url")
     for topic in Layout(settings.name).topics:
         if topic in (*settings.impression_topics, *settings.click_topics):
             raise InputError(f"{topic} is one of the worker's own topics; choose another `name`")

@@ -49,6 +49,11 @@ def test_every_kafka_option_is_listed_as_taken_or_refused():
     assert set(re.findall(r"`(\w+)`", taken)) == options.KEYS.keys() - options.REFUSED.split()
 
 
+def test_every_key_of_the_registry_is_listed():
+    rows = section("settings.md", "`[schema_registry]`").split("|---|---|")[1]
+    assert set(re.findall(r"`(\w+)`", rows)) == worker.KEYS["schema_registry"].keys()
+
+
 def test_every_key_of_an_experiment_is_listed():
     assert defaults(section("experiments.md", "Declaring")).keys() == experiments.KEYS.keys()
 

@@ -6,8 +6,9 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
+from http.client import HTTPConnection
 from pathlib import Path
 
 from rich.console import Console
@@ -55,9 +56,10 @@ def run(args: argparse.Namespace) -> int:
         print("Starting the worker. A first start compiles code for up to a minute.", flush=True)
         worker = _start_worker(broker.address, http, folder / "worker.log")
         stack.callback(worker.kill)
+        if not _wait(worker, lambda: _ready(http), WORKER_TIMEOUT_S):
+            raise UcbError(f"the worker did not get ready. Its log:\n{worker.output()}")
         feed = stack.enter_context(Feed(settings, sender, scenarios, seed))
-        if not _wait(worker, lambda: all(map(feed.decision, feed.traffic)), WORKER_TIMEOUT_S):
-            raise UcbError(f"the worker made no decision. Its log:\n{worker.output()}")
+        _wait(worker, lambda: all(map(feed.decision, feed.traffic)), SETTLE_TIMEOUT_S)
         print(f"Live page: http://{http}/    Metrics: http://{http}/metrics")
         print(
             f"Kafka: UCB_BOOTSTRAP_SERVERS={broker.address}    Ctrl-C stops it all.\n", flush=True
@@ -80,6 +82,13 @@ def _start_worker(address: str, http: str, log: Path) -> Child:
     inherited = {key: value for key, value in os.environ.items() if not key.startswith("UCB_")}
     variables = inherited | {"UCB_BOOTSTRAP_SERVERS": address, "UCB_HTTP": http}
     return Child([sys.executable, "-P", "-m", "consumer", "run"], log, env=variables)
+
+
+def _ready(http: str) -> bool:
+    with closing(HTTPConnection(http, timeout=5)) as connection, suppress(OSError):
+        connection.request("GET", "/readyz")
+        return connection.getresponse().status == 200
+    return False
 
 
 def _watch(feed: Feed, worker: Child, duration_s: float | None) -> bool:

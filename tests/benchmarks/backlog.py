@@ -91,7 +91,7 @@ class Backlog:
         }
 
     def draw(self, random, size, start_ms):
-        """Events in time order, and the same without the repeats. Every click's impression is in."""
+        """Events in time order, and the same without repeats. Each click has its impression."""
         span_ms = max(1, size // EVENTS_PER_MS)
         repeats = round(size * REPEAT_RATE)
         impressions = np.zeros(round((size - repeats) / (1 + CLICK_RATE)), EVENT)
@@ -145,7 +145,7 @@ class Backlog:
         return json.loads(record.read_text())
 
     def _plant(self, broker):
-        """Write the broker's log files directly, as a request for each record would take minutes."""
+        """Write the broker's log files directly: a request for each record takes minutes."""
         broker.stop()
         logs, offsets = {}, {}
 

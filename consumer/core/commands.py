@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from consumer.core.events import Events
 
 Source = str  # an input partition: its topic's id and its number
+SideName = Literal["impressions", "clicks"]
 SkipReason = Literal["malformed", "ignored_type", "unreadable_batch", "lost_to_retention"]
 
 
@@ -40,7 +41,7 @@ class Progress(Struct, frozen=True, array_like=True):
     """How far a source has been journalled. A side that it does not carry is left out."""
 
     offset: int | None
-    times_ms: dict[Literal["impressions", "clicks"], int | None]
+    times_ms: dict[SideName, int | None]
 
 
 class Report(Command, frozen=True):

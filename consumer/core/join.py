@@ -35,6 +35,9 @@ SCOPE = np.dtype([("salt", "u8"), ("window_ms", "i8"), ("number", "i8")])
 
 REASONS = ("duplicate_impression", "duplicate_click", "late_click", "unmatched_click")
 _DUPLICATE_IMPRESSION, _DUPLICATE_CLICK, _LATE_CLICK, _UNMATCHED_CLICK = range(len(REASONS))
+# This one falls when a late click joins after all. `late_click` is its highest value so far,
+# because to Prometheus a counter that falls has been reset.
+_STILL_LATE = len(REASONS)
 
 # An entry's `fact` is its time, then its slot, then three flags: GONE, HOLDOUT, and one of these.
 _CLICKED = 1  # of an impression
@@ -47,7 +50,7 @@ class Join:
     def __init__(self) -> None:
         self.impressions = Queue(ENTRY)
         self.clicks = Queue(REWARDED_ENTRY)
-        self.dropped = np.zeros(len(REASONS), np.int64)
+        self.dropped = np.zeros(len(REASONS) + 1, np.int64)
         self.evicted = 0
 
     def __len__(self) -> int:
@@ -67,6 +70,7 @@ class Join:
         outcomes = np.empty(2 * len(rows), OUTCOME)  # an impression may bring a waiting click
         queues = self.impressions.handle, self.clicks.handle
         count = _join(rows, slots, scopes, *queues, grace_ms, front_ms, self.dropped, outcomes)
+        self.dropped[_LATE_CLICK] = max(self.dropped[_LATE_CLICK], self.dropped[_STILL_LATE])
         return outcomes[:count]
 
     def restore(self, queue: Queue, entries: Table, slot_count: int) -> None:
@@ -133,12 +137,12 @@ def _claim(
         click = entry(clicks, number)
         delay_ms = _time_ms(click.fact) - _time_ms(shown.fact)
         if -grace_ms <= delay_ms <= window_ms:
-            dropped[_LATE_CLICK] -= click.fact & _LATE
+            dropped[_STILL_LATE] -= click.fact & _LATE
             dropped[_DUPLICATE_CLICK] += first != 0
             first = number
             discard(clicks, number)
         elif delay_ms > window_ms and not click.fact & _LATE:
-            dropped[_LATE_CLICK] += 1
+            dropped[_STILL_LATE] += 1
             click.fact |= _LATE
         number = older(clicks, number)
     return first
@@ -183,7 +187,7 @@ def _join(
             number = _find(impressions, key, time_ms - window_ms, time_ms + grace_ms)
             if not number:
                 late = _find(impressions, key, 0, time_ms) != 0
-                dropped[_LATE_CLICK] += late
+                dropped[_STILL_LATE] += late
                 append(clicks, key, fact | late * _LATE, due_s).reward = row.reward
                 continue
             shown = entry(impressions, number)

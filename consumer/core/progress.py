@@ -7,11 +7,12 @@ moves nothing.
 import numpy as np
 from numpy.typing import NDArray
 
+from consumer.core.commands import SideName
 from consumer.core.events import CLICK, STALE, Table
 from consumer.core.jit import kernel
 
 UNKNOWN = -1
-SIDES = ("impressions", "clicks")  # indexed by a row's CLICK flag
+SIDES: tuple[SideName, ...] = ("impressions", "clicks")  # indexed by a row's CLICK flag
 
 # For each side: its progress, its last time, and the one before that.
 Tracks = NDArray[np.int64]

@@ -100,14 +100,11 @@ class Shard:
 
     @property
     def stream_time_ms(self) -> int | None:
-        impressions_ms, clicks_ms = map(self.sources.time_ms, ("impressions", "clicks"))
-        return (
-            None if impressions_ms is None or clicks_ms is None else min(impressions_ms, clicks_ms)
-        )
+        return self.sources.time_ms()
 
     @property
     def dropped(self) -> dict[str, int]:
-        return {**dict(zip(REASONS, self.join.dropped.tolist(), strict=True)), **self.skipped}
+        return {**dict(zip(REASONS, self.join.dropped.tolist(), strict=False)), **self.skipped}
 
     def names(self) -> list[str]:
         return [*self.roster.experiments, *self.ended]

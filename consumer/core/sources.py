@@ -68,9 +68,14 @@ class Sources(Struct):
             if listing.listed_ms >= report.listed_ms - RETIRE_AFTER_MS
         }
 
-    def time_ms(self, side: str) -> int | None:
-        """The time up to which a side is complete: None while any of its partitions is silent."""
-        times = [each.times_ms[side] for each in self.listed.values() if side in each.times_ms]
+    def time_ms(self, side: str | None = None) -> int | None:
+        """The time up to which a side, or all, is complete: None while a partition has none."""
+        times = [
+            time_ms
+            for listing in self.listed.values()
+            for its_side, time_ms in listing.times_ms.items()
+            if side in (its_side, None)
+        ]
         known = [time_ms for time_ms in times if time_ms is not None]
         return min(known, default=None) if len(known) == len(times) else None
 

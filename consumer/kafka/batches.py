@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from consumer.core.events import Table
 from consumer.core.jit import kernel
+from consumer.core.memory import copy
 from consumer.kafka.compression import Bytes
 
 HEADER = np.dtype(
@@ -73,24 +74,16 @@ class Batches:
 
 @kernel
 def _locate(data: Bytes) -> tuple[NDArray[np.int64], Bytes]:
-    count, at = 0, 0
-    while (at := _end_of_batch(data, at)) > 0:
-        count += 1
-    bounds, headers = np.zeros(count + 1, np.int64), np.zeros((count, HEADER_BYTES), np.uint8)
-    for i in range(count):
-        bounds[i + 1] = _end_of_batch(data, bounds[i])
-        for j in range(min(HEADER_BYTES, bounds[i + 1] - bounds[i])):
-            headers[i, j] = data[np.uint64(bounds[i] + j)]
-    return bounds, headers
-
-
-@kernel
-def _end_of_batch(data: Bytes, start: int) -> int:
-    """0 if the batch does not end within the data."""
-    if start + _LENGTH_FROM > len(data):
-        return 0
-    length = 0
-    for i in range(start + _LENGTH_FROM - 4, start + _LENGTH_FROM):
-        length = length * 256 + data[i]
-    end = start + _LENGTH_FROM + length
-    return end if end <= len(data) else 0
+    bounds = [0]
+    while bounds[-1] + _LENGTH_FROM <= len(data):
+        length = 0
+        for at in range(bounds[-1] + _LENGTH_FROM - 4, bounds[-1] + _LENGTH_FROM):
+            length = length * 256 + data[at]
+        if bounds[-1] + _LENGTH_FROM + length > len(data):
+            break
+        bounds.append(bounds[-1] + _LENGTH_FROM + length)
+    headers = np.zeros((len(bounds) - 1, HEADER_BYTES), np.uint8)
+    for i in range(len(headers)):
+        size = min(HEADER_BYTES, bounds[i + 1] - bounds[i])
+        copy(headers, i * HEADER_BYTES, data, bounds[i], size)
+    return np.array(bounds), headers

@@ -26,12 +26,12 @@ def decompress(codec: int, data: Bytes, into: Bytes) -> int:
 def _snappy(data: Bytes, into: Bytes) -> int:
     """librdkafka writes one raw block; Java writes several, each after its length."""
     if data[: len(_XERIAL_MAGIC)].tobytes() != _XERIAL_MAGIC:
-        return cramjam.snappy.decompress_raw_into(data, into)
+        return cramjam.snappy.decompress_raw_into(data.data, into.data)
     at, size = _XERIAL_HEADER_BYTES, 0
     while at < len(data):
         start = at + 4
         at = start + int.from_bytes(data[start - 4 : start].tobytes())
-        size += cramjam.snappy.decompress_raw_into(data[start:at], into[size:])
+        size += cramjam.snappy.decompress_raw_into(data[start:at].data, into[size:].data)
     return size
 
 

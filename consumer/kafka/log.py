@@ -110,6 +110,9 @@ class Member(Reader[Item_co], Protocol[Item_co]):
     def rebalanced(self) -> list[Partition] | None:
         """Keep up membership. After a rebalance, return the partitions: each needs a `seek`."""
 
+    def drop(self, partition: Partition) -> None:
+        """Stop reading it until the next `seek`."""
+
     def commit(self, commits: Mapping[Partition, Commit]) -> None: ...
 
 

@@ -93,6 +93,10 @@ class KafkaMember(KafkaReader):
         self._sought.clear()
         return [Partition(*partition) for partition in assigned]
 
+    def drop(self, partition: Partition) -> None:
+        self._sought.discard(TopicPartition(*partition))
+        self._consumer.pause(TopicPartition(*partition))
+
     def commit(self, commits: Mapping[Partition, Commit]) -> None:
         offsets = {TopicPartition(*at): OffsetAndMetadata(*each) for at, each in commits.items()}
         with translated():

@@ -1,0 +1,114 @@
+"""One shard in this worker's hands: restored, then caught up, then live."""
+
+import logging
+from collections.abc import Generator, Sequence
+
+from consumer.core.shard import Shard
+from consumer.errors import StateError
+from consumer.kafka.log import Record, UnavailableError, Writer
+from consumer.monitor.view import ShardView
+from consumer.wire import journal, snapshot
+from consumer.worker.clock import Clock
+from consumer.worker.recovery import Archive, Restored
+
+log = logging.getLogger(__name__)
+
+
+class Custody:
+    def __init__(self, archive: Archive, clock: Clock) -> None:
+        self.archive = archive
+        self.shard: Shard | None = None
+        self.offset = 0  # the next in the journal
+        self.end = 0  # of the journal, when last asked
+        self.live = False
+        self.idle: set[str] = set()
+        self.view = ShardView(restore_remaining=1)
+        self._clock = clock
+        self._live_at = 0
+        self._restoring: Generator[int, None, Restored] | None = None
+        self._saving: Generator[int, None, None] | None = None
+        self.saved_s = clock.elapsed_s()
+        self._unsaved_bytes = self._bytes_being_saved = 0
+        self._snapshots = 0
+
+    @property
+    def saving(self) -> bool:
+        return self._saving is not None
+
+    @property
+    def caught_up(self) -> bool:
+        return self.shard is not None and self.offset >= self._live_at
+
+    def live_after(self, offset: int) -> None:
+        self._live_at = offset + 1
+
+    def restore_some(self) -> bool:
+        """Returns whether the snapshot is in, so that the journal can be read from `offset`."""
+        task, self._restoring = self._restoring or self.archive.restore(), None
+        try:
+            self.view = ShardView(restore_remaining=next(task) + 1)
+        except StopIteration as done:
+            self.shard, replay = done.value
+            self.offset, self._live_at, self.end = replay.start, replay.stop, replay.stop
+            self.show()
+            return True
+        self._restoring = task
+        return False
+
+    def apply(self, records: Sequence[Record]) -> None:
+        assert self.shard is not None
+        for record in records:
+            try:
+                command = journal.decode(record.value)
+            except StateError as error:
+                raise StateError(
+                    f"{self.archive.journal} offset {record.offset}: {error}"
+                ) from None
+            self.shard.apply(command)
+            self.offset = record.offset + 1
+            self._unsaved_bytes += len(record.value or b"")
+        self.show()
+
+    def wants_snapshot(self, interval_s: float) -> bool:
+        """Snapshots then cost a bounded multiple of the journal, and a restore of the state."""
+        return (
+            self.live
+            and self.shard is not None
+            and self._clock.elapsed_s() - self.saved_s >= interval_s
+            and 2 * self._unsaved_bytes > snapshot.size_of(self.shard)
+        )
+
+    def save_some(self, writer: Writer) -> None:
+        assert self.shard is not None
+        if self._saving is None:
+            self._saving = self.archive.save(writer, self.shard, self.offset, self._clock.nonce())
+            self._bytes_being_saved = self._unsaved_bytes
+        try:
+            next(self._saving)
+            return
+        except StopIteration:
+            self._unsaved_bytes -= self._bytes_being_saved
+            self._snapshots += 1
+        except UnavailableError as error:
+            log.warning("the snapshot of %s will be tried again: %s", self.archive.journal, error)
+        self._saving, self.saved_s = None, self._clock.elapsed_s()
+        self.show()
+
+    def show(self) -> None:
+        if shard := self.shard:
+            self.view = ShardView(
+                restore_remaining=None if self.live else max(0, self._live_at - self.offset),
+                lag=max(0, self.end - self.offset),
+                stream_time_ms=shard.stream_time_ms,
+                pending=shard.join.pending,
+                evicted=shard.join.evicted,
+                dropped=shard.dropped,
+                experiments=len(shard.roster.experiments),
+                snapshots=self._snapshots,
+                trim_denied=self.archive.trim_denied,
+            )
+
+    def close(self) -> None:
+        for task in self._restoring, self._saving:
+            if task:
+                task.close()

@@ -1,0 +1,60 @@
+"""Chooses when each changed experiment is published.
+
+A quiet experiment goes at once, a busy one once an interval. When even that is too much for the
+worker's rate, those that have waited longest go first, which stretches the interval evenly.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
+from heapq import heappop, heappush
+
+# Together: never more than 1,000 in any second.
+_PER_SECOND = 890
+_BURST = 110
+_TICKS_PER_INTERVAL = 4  # busy experiments wait for a tick, and so share requests
+
+
+class Pacer:
+    def __init__(self, interval_s: float) -> None:
+        self._interval_s = interval_s
+        self._tick_s = max(interval_s / _TICKS_PER_INTERVAL, 1e-3)
+        self._waiting: set[str] = set()
+        # Lanes take turns, so that a flood in one cannot starve another.
+        self._lanes: dict[Hashable, list[tuple[float, str]]] = defaultdict(list)
+        self._next_allowed_s: dict[str, float] = {}
+        self._tokens, self._refilled_s = float(_BURST), -math.inf
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._waiting
+
+    def unqueued(self, names: set[str]) -> set[str]:
+        return names - self._waiting
+
+    def queue(self, name: str, lane: Hashable) -> None:
+        if name not in self._waiting:
+            self._waiting.add(name)
+            heappush(self._lanes[lane], (self._next_allowed_s.get(name, -math.inf), name))
+
+    def forget(self, name: str) -> None:
+        self._next_allowed_s.pop(name, None)
+
+    def due(self, now_s: float) -> Iterator[str]:
+        self._tokens = min(_BURST, self._tokens + (now_s - self._refilled_s) * _PER_SECOND)
+        self._refilled_s = now_s
+        next_allowed_s = math.ceil((now_s + self._interval_s) / self._tick_s) * self._tick_s
+        while ready := [key for key, lane in self._lanes.items() if lane and lane[0][0] <= now_s]:
+            for key in ready:
+                if self._tokens < 1:
+                    return
+                self._tokens -= 1
+                self._lanes[key] = self._lanes.pop(key)  # to the back
+                _, name = heappop(self._lanes[key])
+                self._waiting.remove(name)
+                self._next_allowed_s[name] = next_allowed_s
+                yield name
+
+    def wait_s(self, now_s: float) -> float:
+        """Until `due` is worth calling again."""
+        soonest_s = min((lane[0][0] for lane in self._lanes.values() if lane), default=math.inf)
+        return max(soonest_s - now_s, 0.0 if self._tokens >= 1 else 0.02)

@@ -1,0 +1,162 @@
+"""Keeps the last record of each experiment on the decisions topic current.
+
+That takes more than publishing every change: a worker that has lost a shard may write a stale
+decision afterwards, and compaction would keep that one.
+"""
+
+import logging
+from collections import deque
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from consumer.core.decision import Decision
+from consumer.kafka.log import Partition, Receipt, UnavailableError, Writer
+from consumer.layout import Layout, shard_of
+from consumer.settings import Settings
+from consumer.wire.decisions import ENCODERS, tombstone_headers
+from consumer.worker.clock import Clock
+from consumer.worker.custody import Custody
+from consumer.worker.pacer import Pacer
+
+log = logging.getLogger(__name__)
+
+_MAX_IN_FLIGHT = 2_000
+
+
+class Sighting(NamedTuple):
+    """A record on the decisions topic, whoever wrote it."""
+
+    epoch: str
+    version: int
+    deleted: bool
+    offset: int
+
+
+@dataclass(slots=True)
+class _Sent:
+    number: int
+    version: int
+    decision: Decision | None
+    declared: bool
+    offset: int | None = None  # once acknowledged
+
+
+class Publisher:
+    def __init__(
+        self,
+        writer: Writer,
+        settings: Settings,
+        epoch: str,
+        custodies: Mapping[int, Custody],
+        clock: Clock,
+    ) -> None:
+        self.published = 0
+        self.pacer = Pacer(settings.decision_interval_ms / 1000)
+        self._writer, self._epoch, self._custodies, self._clock = writer, epoch, custodies, clock
+        self._topic, self._shards = Layout(settings.name).decisions, settings.shards
+        self._encode = ENCODERS[settings.decision_format]
+        self._sent: dict[str, _Sent] = {}
+        self._in_flight: deque[tuple[str, _Sent, Receipt]] = deque()
+        self._unchecked: dict[str, Sighting] = {}
+        self._on_topic: dict[str, Sighting] = {}
+
+    def sight(self, name: str, epoch: str, version: int, deleted: bool, offset: int) -> None:
+        """For the thread that follows the topic."""
+        self._unchecked[name] = Sighting(epoch, version, deleted, offset)
+
+    def owned(self) -> list[Decision]:
+        """For any thread: the decisions that have metrics, those of declared experiments first."""
+        custodies = dict(self._custodies)
+        sent = sorted(self._sent.copy().values(), key=lambda each: not each.declared)
+        return [
+            each.decision
+            for each in sent
+            if each.decision and not each.decision.ended and each.number in custodies
+            if each.decision.experiment not in custodies[each.number].idle
+        ]
+
+    def take_over(self, number: int, custody: Custody) -> None:
+        """The shard has gone live: publish all that it has, and withdraw what it has not."""
+        assert custody.shard is not None
+        theirs = (name for name in self._on_topic if shard_of(name, self._shards) == number)
+        self.mark(custody, {*custody.shard.names(), *theirs})
+
+    def release(self, number: int) -> None:
+        self._sent = {name: sent for name, sent in self._sent.items() if sent.number != number}
+
+    def mark(self, custody: Custody, names: set[str]) -> None:
+        assert custody.shard is not None
+        for name in sorted(self.pacer.unqueued(names)):
+            self.pacer.queue(name, (custody.shard.is_declared(name), name in custody.shard.ended))
+
+    def publish(self) -> None:
+        while self._in_flight and (
+            self._in_flight[0][2].done() or len(self._in_flight) > _MAX_IN_FLIGHT
+        ):
+            self._confirm(*self._in_flight.popleft())
+        for name in self.pacer.due(self._clock.elapsed_s()):
+            try:
+                self._send(name)
+            except UnavailableError:
+                self._again(name)
+                raise
+
+    def audit(self) -> None:
+        """Publish again wherever the topic's last word is stale."""
+        undecided = {}
+        while self._unchecked:
+            name, seen = self._unchecked.popitem()
+            self._on_topic[name] = seen
+            if seen.deleted:
+                del self._on_topic[name]
+            custody, sent = self._live(name), self._sent.get(name)
+            if custody is None or name in self.pacer:
+                continue
+            version = seen.version if seen.epoch == self._epoch else -1
+            if version >= custody.offset or (sent and sent.offset is None):
+                undecided[name] = seen
+            elif sent is None or sent.offset is None:
+                if not seen.deleted:
+                    self._again(name)
+            elif seen.offset > sent.offset and version < sent.version:
+                self._again(name)
+        for name, seen in undecided.items():
+            self._unchecked.setdefault(name, seen)
+
+    def _live(self, name: str) -> Custody | None:
+        custody = self._custodies.get(shard_of(name, self._shards))
+        return custody if custody and custody.live else None
+
+    def _again(self, name: str) -> None:
+        if custody := self._live(name):
+            self.mark(custody, {name})
+
+    def _send(self, name: str) -> None:
+        custody = self._live(name)
+        if custody is None or custody.shard is None:
+            self.pacer.forget(name)
+            return
+        number, version = custody.archive.journal.partition, custody.offset - 1
+        decision = custody.shard.decide(name, self._epoch, version, self._clock.wall_ms())
+        target, key = Partition(self._topic, number), name.encode()
+        if decision:
+            receipt = self._writer.send(target, self._encode(decision), key)
+        else:
+            self.pacer.forget(name)
+            if name not in self._sent and name not in self._on_topic:
+                return
+            receipt = self._writer.send(target, None, key, tombstone_headers(self._epoch, version))
+        self._sent[name] = sent = _Sent(number, version, decision, custody.shard.is_declared(name))
+        self._in_flight.append((name, sent, receipt))
+        self.published += 1
+
+    def _confirm(self, name: str, sent: _Sent, receipt: Receipt) -> None:
+        try:
+            sent.offset = receipt.offset()
+        except UnavailableError as error:
+            log.debug("the decision of %r will be sent again: %s", name, error)
+            self._again(name)
+            return
+        if sent.decision is None and self._sent.get(name) is sent:
+            del self._sent[name]

@@ -1,0 +1,80 @@
+"""`ucb run`: the threads, the signals and the HTTP port around a `Worker`."""
+
+import dataclasses
+import gc
+import logging
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable
+
+from consumer.kafka import seam
+from consumer.kafka.cluster import KafkaCluster
+from consumer.monitor.http import serve
+from consumer.monitor.view import View
+from consumer.settings import Settings
+from consumer.worker.clock import Clock
+from consumer.worker.loop import Loop
+from consumer.worker.warm import warm_up
+from consumer.worker.worker import Worker
+
+log = logging.getLogger(__name__)
+
+_SHUTDOWN_S = 5.0  # nothing is lost by not waiting, so an outage does not hold up an exit
+
+
+class _Threaded(Worker):
+    def __init__(self, cluster: KafkaCluster, settings: Settings) -> None:
+        super().__init__(cluster, settings, Clock())
+        self.stop = threading.Event()
+        self._warm = False
+        self.loops = [
+            Loop("decide", self._warm_then_decide, self.close_decide, self.stop),
+            Loop("ingest", self._resting(self.step_ingest, 0.02), self.close_ingest, self.stop),
+            Loop("feed", self._resting(self.step_feed, 0.2), self.close_feed, self.stop),
+        ]
+
+    def view(self) -> View:
+        view = super().view()
+        stuck = (loop.problem for loop in self.loops if self._warm)
+        return dataclasses.replace(
+            view,
+            problem=next(filter(None, stuck), view.problem),
+            waiting_for=view.waiting_for and (self.loops[0].waiting_for or view.waiting_for),
+        )
+
+    def _warm_then_decide(self) -> None:
+        if self._warm:
+            self.step_decide()
+            return
+        log.info("loading compiled code; the first start on a machine takes up to a minute")
+        warm_up()
+        gc.freeze()  # Numba's many objects would make every full collection slow
+        self._warm = True
+
+    def _resting(self, step: Callable[[], bool], rest_s: float) -> Callable[[], object]:
+        return lambda: step() or self.stop.wait(rest_s)
+
+
+def run(settings: Settings) -> None:
+    """Returns on SIGTERM or SIGINT, and raises if a stage cannot go on."""
+    # Each request passes between threads several times, and by default may wait 5 ms for each.
+    sys.setswitchinterval(0.001)
+    seam.read_sockets_in_bulk()
+    worker = _Threaded(KafkaCluster(settings.bootstrap_servers, settings.kafka), settings)
+    for number in signal.SIGTERM, signal.SIGINT:
+        signal.signal(number, lambda *_: worker.stop.set())
+
+    with serve(settings.http, worker) as (host, port):
+        log.info("live page and metrics at http://%s:%d/", host, port)
+        for loop in worker.loops:
+            loop.start()
+        worker.stop.wait()
+        log.info("stopping")
+        deadline_s = time.monotonic() + _SHUTDOWN_S
+        for loop in worker.loops:
+            loop.join(max(0.0, deadline_s - time.monotonic()))
+    for loop in worker.loops:
+        if loop.failure:
+            raise loop.failure

@@ -1,0 +1,84 @@
+"""The stages of one worker, each brought up when what it needs is there."""
+
+from collections.abc import Mapping
+
+from consumer.core.decision import Decision
+from consumer.feed import Feed
+from consumer.kafka.log import Cluster
+from consumer.layout import Layout
+from consumer.monitor.view import View
+from consumer.settings import Settings
+from consumer.wire.charter import Charter
+from consumer.worker.clock import Clock
+from consumer.worker.decide import Decide
+from consumer.worker.founding import found
+from consumer.worker.ingest import Ingest
+
+
+class Worker:
+    """Each `step_*` method may have a thread of its own. False asks that thread to rest."""
+
+    def __init__(self, cluster: Cluster, settings: Settings, clock: Clock) -> None:
+        self.decide: Decide | None = None
+        self.ingest: Ingest | None = None
+        self._feed: Feed | None = None
+        self._cluster, self._settings, self._clock = cluster, settings, clock
+        self._charter: Charter | None = None
+
+    def step_decide(self) -> bool:
+        if self.decide is None:
+            self._charter = self._charter or found(self._cluster, self._settings)
+            self.decide = Decide(self._cluster, self._settings, self._charter, self._clock)
+        self.decide.step()
+        return True
+
+    def step_ingest(self) -> bool:
+        if not (self._charter and self.decide and self.decide.started):
+            return False
+        if self.ingest is None:
+            self.ingest = Ingest(self._cluster, self._settings, self._charter, self._clock)
+        self.ingest.step()
+        return True
+
+    def step_feed(self) -> bool:
+        """Returns True only while it is catching up: after that, reading less often is cheaper."""
+        if self.decide is None:
+            return False
+        if self._feed is None:
+            topic = Layout(self._settings.name).decisions
+            self._feed = Feed(self._cluster, topic, on_record=self.decide.publisher.sight)
+        self._feed.poll(1.0 if self._feed.caught_up else 0.05)
+        return not self._feed.caught_up
+
+    def close_decide(self) -> None:
+        if self.decide:
+            self.decide.close()
+
+    def close_ingest(self) -> None:
+        if self.ingest:
+            self.ingest.close()
+
+    def close_feed(self) -> None:
+        if self._feed:
+            self._feed.close()
+
+    def view(self) -> View:
+        decide, ingest = self.decide, self.ingest
+        if decide is None:
+            return View(waiting_for="starting")
+        shards = {number: custody.view for number, custody in dict(decide.custodies).items()}
+        restored = decide.started and all(s.restore_remaining is None for s in shards.values())
+        return View(
+            problem=decide.watchdog.problem or (ingest.watchdog.problem if ingest else None),
+            waiting_for=None if restored else "restoring shards",
+            shards=shards,
+            lag=ingest.lag if ingest else {},
+            records_read=ingest.records_read if ingest else 0,
+            decisions_published=decide.publisher.published,
+        )
+
+    def owned(self) -> list[Decision]:
+        return self.decide.publisher.owned() if self.decide else []
+
+    def published(self) -> Mapping[str, Decision]:
+        return self._feed.decisions.copy() if self._feed else {}

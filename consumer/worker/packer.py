@@ -10,11 +10,12 @@ from consumer.core.commands import Control, Skip, SkipReason, Source
 from consumer.core.events import ROW, Events, Table
 from consumer.core.limits import MAX_DEAD_LETTER_BYTES
 from consumer.core.progress import follow
+from consumer.decoding import event_decoder
 from consumer.kafka.log import Chunk, Partition
 from consumer.layout import Layout, shard_of
 from consumer.settings import Settings
 from consumer.wire import blocks, journal
-from consumer.wire.events import Decoded, Decoder
+from consumer.wire.events import Decoded
 from consumer.worker.clock import Clock
 from consumer.worker.cursor import Cursor
 from consumer.worker.outbox import Outbox
@@ -94,7 +95,7 @@ class Packer:
         self._outbox.flush()
 
     def _forget_names(self) -> None:
-        self._decoder = Decoder(self._settings.fields, self._settings.default_experiment)
+        self._decoder = event_decoder(self._settings)
         self._shards: NDArray[np.int16] = np.zeros(0, np.int16)  # by code of experiment
 
     def _take(self, cursor: Cursor, rows: Table) -> None:

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from consumer.engine import Engine
     from consumer.errors import InputError, UcbError
     from consumer.kafka.options import client_options
-    from consumer.settings import Settings, load_experiments, load_settings
+    from consumer.settings import Settings, declaration, load_experiments, load_settings
     from consumer.settings.sources import read_toml
 
 __all__ = [
@@ -27,6 +27,7 @@ __all__ = [
     "Settings",
     "UcbError",
     "client_options",
+    "declaration",
     "load_experiments",
     "load_settings",
     "read_toml",
@@ -45,6 +46,7 @@ _HOMES = {
     "Settings": "settings",
     "UcbError": "errors",
     "client_options": "kafka.options",
+    "declaration": "settings",
     "load_experiments": "settings",
     "load_settings": "settings",
     "read_toml": "settings.sources",

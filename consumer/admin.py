@@ -99,10 +99,10 @@ class Admin:
             self._existing(cluster, self._layout.decisions)
             return read_decisions(cluster, self._layout.decisions)
 
-    def reset(self) -> None:
-        """With the workers stopped, delete their topics and offsets, and so every count."""
+    def reset(self) -> list[str]:
+        """With the workers stopped, delete their topics and offsets. Returns the topics deleted."""
         settings, layout = self._settings, self._layout
-        tear_down(settings.bootstrap_servers, settings.kafka, layout.groups, layout.topics)
+        return tear_down(settings.bootstrap_servers, settings.kafka, layout.groups, layout.topics)
 
     @contextmanager
     def _connected(self) -> Iterator[Cluster]:

@@ -33,5 +33,7 @@ def reset(settings: Settings, arguments: Namespace) -> None:
             f"this deletes {topics} at {settings.bootstrap_servers[0]}, with every count and "
             "declaration in them; add --yes to go on"
         )
-    Admin.from_settings(settings).reset()
-    print(f"Deleted {topics} and the workers' offsets. Declare your experiments again.")
+    if deleted := ", ".join(Admin.from_settings(settings).reset()):
+        print(f"Deleted {deleted} and the workers' offsets. Apply your experiments again.")
+    else:
+        print(f"There are no topics of workers named {settings.name} to delete.")

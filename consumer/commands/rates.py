@@ -45,7 +45,7 @@ def rates(rows: Table, whole_since_ms: int | None, rules: Rules) -> Rates:
     join = Join()
     both = np.concatenate([impressions, clicks], dtype=ROW)
     outcomes = join.add(both, np.zeros(len(both), np.int32), scopes, rules.grace_ms, 0)
-    dropped = dict(zip(REASONS, join.dropped.tolist(), strict=True))
+    dropped = dict(zip(REASONS, join.dropped.tolist(), strict=False))
     joined = int(np.count_nonzero(outcomes["flags"] & CLICK))
 
     def salted(side: Table) -> Table:

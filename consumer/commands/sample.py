@@ -9,12 +9,12 @@ import numpy as np
 
 from consumer.commands.suggest import Event, flatten
 from consumer.core.events import CLICK, ROW, Table
+from consumer.decoding import event_decoder
 from consumer.kafka.cluster import KafkaCluster
 from consumer.kafka.log import Partition
-from consumer.kafka.registry import schema_lookup
 from consumer.kafka.tails import read_tails
 from consumer.settings import Settings
-from consumer.wire.framed import FramedDecoder, Framing, is_framed
+from consumer.wire.framed import is_framed
 
 MAX_EXAMPLES = 20_000  # of a topic
 MAX_EXAMPLE_BYTES = 16 << 10
@@ -34,8 +34,7 @@ class TopicSample:
 class Sampler:
     def __init__(self, cluster: KafkaCluster, settings: Settings) -> None:
         self._cluster, self._settings = cluster, settings
-        self._framing = Framing(schema_lookup(settings.schema_registry))
-        self.decoder = FramedDecoder(settings.fields, settings.default_experiment, self._framing)
+        self._decoder = event_decoder(settings)
 
     def sample(self, topic: str, partition_count: int, records: int) -> TopicSample:
         carriers = {0: self._settings.impression_topics, CLICK: self._settings.click_topics}
@@ -47,7 +46,7 @@ class Sampler:
         with closing(self._cluster.chunk_reader()) as reader:
             for partition, chunks in read_tails(self._cluster, reader, partitions, length):
                 for chunk in chunks:
-                    decoded = self.decoder.decode(chunk.values, chunk.times_ms, sample.sides)
+                    decoded = self._decoder.decode(chunk.values, chunk.times_ms, sample.sides)
                     sample.records += len(chunk.values) + len(chunk.unreadable)
                     sample.ignored += len(decoded.ignored)
                     sample.malformed.update(decoded.malformed.values())
@@ -70,7 +69,7 @@ class Sampler:
         events = []
         for value in sample.examples:
             with suppress(msgspec.DecodeError, ValueError, TypeError, RecursionError):
-                plain = self._framing.unframe(value) if is_framed(value) else value
+                plain = self._decoder.framing.unframe(value) if is_framed(value) else value
                 is_json = plain.lstrip().startswith(b"{")
                 event = msgspec.json.decode(plain) if is_json else msgspec.msgpack.decode(plain)
                 if isinstance(event, dict):

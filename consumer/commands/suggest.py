@@ -23,10 +23,10 @@ MAX_PATHS = 200  # of one event
 MAX_ID_CANDIDATES = 12
 UNIQUE = 0.8  # the share of impressions whose id is new; the rest may be repeats
 
-# The likeliest first.
+# The likeliest first, each without its "id": OpenRTB has `cid` and `crid`.
 _NAMES = {
-    "experiment": "experiment exp test abtest featureflag flag campaign cid placement slot",
-    "arm": "arm variant variation treatment creative crid ad banner item choice",
+    "experiment": "experiment exp test abtest featureflag flag campaign c placement slot",
+    "arm": "arm variant variation treatment creative cr ad banner item choice",
     "type": "type event eventtype action kind",
     "impression_id": "impression imp view request auction bid",
 }
@@ -131,7 +131,7 @@ def _ids(impressions: Sequence[Event], clicks: Sequence[Event]) -> Ids | None:
 
     ours, theirs = id_like(impressions), id_like(clicks)
     singles: list[Ids] = [((our,), (their,)) for our in ours for their in theirs]
-    pairs: list[Ids] = [(pair, pair) for pair in combinations([p for p in ours if p in theirs], 2)]
+    pairs: list[Ids] = [(pair, pair) for pair in combinations(sorted({*ours} & {*theirs}), 2)]
     return _best_ids(impressions, clicks, singles) or _best_ids(impressions, clicks, pairs)
 
 

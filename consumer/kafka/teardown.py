@@ -19,15 +19,19 @@ def tear_down(
     kafka: Mapping[str, Any],
     groups: Collection[str],
     topics: Collection[str],
-) -> None:
-    """Offsets go first: left without their journal, they would hide the input that they cover."""
+) -> list[str]:
+    """Returns the topics that there were to delete."""
     options = {"bootstrap_timeout_ms": 5_000} | client_options("admin", servers, kafka)
     with translated(), KafkaAdminClient(**options) as admin:
+        # Offsets go first: left without their journal, they would hide the input that they cover.
         _until(lambda: _delete_groups(admin, groups), "the groups' coordinator")
+        deleted = []
         for topic in topics:
             with suppress(errors.UnknownTopicOrPartitionError):
                 admin.delete_topics([topic])
+                deleted.append(topic)
         _until(lambda: set(topics).isdisjoint(admin.list_topics()), "the topics to go")
+    return deleted
 
 
 def _delete_groups(admin: KafkaAdminClient, groups: Collection[str]) -> bool:

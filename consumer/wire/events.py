@@ -1,5 +1,6 @@
 """Input records to rows. Every record ends as a row, as malformed, or as of an ignored type."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -18,7 +19,8 @@ ABSENT, TOO_LONG = 0, 1  # the codes of a name that is none
 
 _NAME = str | int | None
 _EMPTY = Literal[""]  # absent, whatever the type of the field
-_SECONDS_BELOW = 1e11  # as milliseconds this is 1973, and as seconds the year 5138
+_UNITS_MS = np.array([1e3, 1, 1e-3, 1e-6])  # seconds to nanoseconds
+_NEXT_UNIT_FROM = [1e11, 1e14, 1e17]  # each is the year 5138 in one unit, and 1973 in the next
 
 
 class Names(dict[Any, int]):
@@ -138,7 +140,7 @@ class Decoder:
             rows["flags"][holdouts] |= HOLDOUT
         if side.time:
             times = _times_ms(schema.column(objects, side.time[0]))
-            refuse(np.isnan(times), side.time, "is missing")
+            refuse(np.isnan(times), side.time, "is missing, or neither an epoch time nor ISO 8601")
             rows["time_ms"] = np.nan_to_num(times).clip(-1, limits.MAX_TIME_MS)
 
         return Decoded(np.delete(rows, list(malformed)) if malformed else rows, malformed)
@@ -148,7 +150,7 @@ def _schema(side: Side, kind: int) -> Schema:
     types: dict[Path, Any] = dict.fromkeys(side.impression_id, ID)
     types |= dict.fromkeys(side.experiment + side.arm, _NAME)
     types |= dict.fromkeys(side.holdout, bool | _EMPTY | None)
-    types |= dict.fromkeys(side.time, float | datetime | None)
+    types |= dict.fromkeys(side.time, Any)  # msgspec has no union of text and dates
     if kind == CLICK:
         types |= dict.fromkeys(side.reward, float | _EMPTY | None)
     return Schema(types)
@@ -186,17 +188,28 @@ def _rewards(values: Iterable[Any]) -> NDArray[np.float64]:
 
 
 def _times_ms(values: Iterable[Any]) -> NDArray[np.float64]:
-    """From epoch seconds, epoch milliseconds or dates, which are UTC unless they say otherwise."""
-    times = np.array(
-        [
-            (value if value.tzinfo else value.replace(tzinfo=UTC)).timestamp()
-            if type(value) is datetime
-            else value
-            for value in values
-        ],
-        np.float64,
-    )
-    return np.where(times < _SECONDS_BELOW, times.clip(-1, _SECONDS_BELOW) * 1000, times).round()
+    """NaN for what is no time. The unit of an epoch time is the one that puts it after 1973."""
+    times = np.array([v if type(v) is float else _epoch(v) for v in values], np.float64)
+    times[np.isinf(times)] = np.nan
+    units = np.searchsorted(_NEXT_UNIT_FROM, times, side="right")
+    return (times.clip(-1) * _UNITS_MS[units]).round()
+
+
+def _epoch(value: object) -> float:
+    """From a number, also in quotes, or a date, which is in UTC unless it says otherwise."""
+    try:
+        if type(value) is int:
+            return float(value)
+        if type(value) is str:
+            if value.replace(".", "", 1).isdigit():
+                return float(value)
+            value = datetime.fromisoformat(value)
+        if type(value) is datetime:
+            seconds = (value if value.tzinfo else value.replace(tzinfo=UTC)).timestamp()
+            return min(seconds, limits.MAX_TIME_MS / 1000)
+    except (ValueError, OverflowError):
+        pass
+    return math.nan
 
 
 def _dotted(paths: Sequence[Path]) -> str:

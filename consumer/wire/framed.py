@@ -73,7 +73,7 @@ class FramedDecoder(Decoder):
 
     def __init__(self, fields: Fields, default_experiment: str | None, framing: Framing) -> None:
         super().__init__(fields, default_experiment)
-        self._framing = framing
+        self.framing = framing
         self._expects_framing = False
 
     def decode(
@@ -89,7 +89,7 @@ class FramedDecoder(Decoder):
             if value and is_framed(value):
                 self._expects_framing = True
                 try:
-                    plain[index] = self._framing.unframe(value)
+                    plain[index] = self.framing.unframe(value)
                 except ValueError as error:
                     plain[index], reasons[index] = None, str(error)[:300]
         decoded = super().decode(plain, times_ms, sides)

@@ -64,7 +64,8 @@ def test_apply_end_delete_and_reset(ucb, broker, name, tmp_path):
     assert status == 1
     assert "add --yes" in output
     assert len(read(broker.address, f"{name}.journal")) == 3
-    assert ucb("reset", "--yes")[0] == 0
+    assert ucb("reset", "--yes")[1].startswith(f"Deleted {name}.journal")
+    assert ucb("reset", "--yes") == (0, f"There are no topics of workers named {name} to delete.\n")
     assert f"there is no topic {name}.decisions" in ucb("status")[1]
 
 

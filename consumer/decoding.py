@@ -1,0 +1,17 @@
+"""The decoder of input events that the settings call for."""
+
+from functools import cache
+
+from consumer.kafka.registry import schema_lookup
+from consumer.settings import Settings
+from consumer.wire.framed import FramedDecoder, Framing
+
+
+def event_decoder(settings: Settings) -> FramedDecoder:
+    framing = _framing(frozenset(settings.schema_registry.items()))
+    return FramedDecoder(settings.fields, settings.default_experiment, framing)
+
+
+@cache  # decoders come and go with rebalances, and a registry's outage should not matter to them
+def _framing(registry: frozenset[tuple[str, str]]) -> Framing:
+    return Framing(schema_lookup(dict(registry)))

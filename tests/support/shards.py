@@ -1,0 +1,67 @@
+"""Shards and journal records made by hand, from the events of `recount`."""
+
+import msgpack
+import msgspec
+import numpy as np
+
+from consumer.core.commands import Configure, Progress, Report
+from consumer.core.events import CLICK, ROW, Events
+from consumer.core.experiment import Config, Rules
+from consumer.core.ids import hash_ids
+from consumer.core.shard import Shard
+from consumer.wire import blocks, journal, snapshot
+from tests.support.recount import GRACE_MS, WINDOW_MS
+
+RULES = Rules(Config(window_ms=WINDOW_MS), GRACE_MS)
+
+
+def new_shard(**changes):
+    shard = Shard(Rules())
+    shard.apply(Configure(msgspec.structs.replace(RULES, **changes)))
+    return shard
+
+
+def block_records(events, source="source", first_offset=0):
+    experiments = list(dict.fromkeys(event.experiment for event in events))
+    arms = list(dict.fromkeys(event.arm or "" for event in events))
+    rows = np.zeros(len(events), ROW)
+    rows["key"] = hash_ids([event.impression_id for event in events])
+    rows["time_ms"] = [event.time_ms for event in events]
+    rows["offset"] = first_offset + np.arange(len(events))
+    rows["reward"] = [1 if event.reward is None else event.reward for event in events]
+    rows["experiment"] = _indices(experiments, (event.experiment for event in events))
+    rows["arm"] = _indices(arms, (event.arm or "" for event in events))
+    rows["flags"] = [CLICK * event.click for event in events]
+    one_shard = np.zeros(len(experiments), np.int16)
+    split = blocks.split(Events(experiments, arms, rows), [(source, len(events))], one_shard, 0)
+    return [record for _, record in split]
+
+
+def _indices(names, values):
+    index = {name: i for i, name in enumerate(names)}
+    return [index[value] for value in values]
+
+
+def give(shard, events):
+    """Apply the events, as the next offsets of one source."""
+    for record in block_records(events, first_offset=shard.sources.next_event.get("source", 0)):
+        shard.apply(journal.decode(record))
+
+
+def report(time_ms):
+    return Report(0, {"source": Progress(None, {"impressions": time_ms, "clicks": time_ms})})
+
+
+def decisions(shard):
+    """{experiment: its decision as a dict}"""
+    made = {name: shard.decide(name, "epoch", 0, 0) for name in shard.names()}
+    return {name: msgpack.unpackb(msgspec.msgpack.encode(d)) for name, d in made.items() if d}
+
+
+def stored(shard):
+    return list(snapshot.encode(shard, "epoch", 1, "attempt"))
+
+
+def restored(records):
+    assembler = snapshot.Assembler()
+    return [assembler.add(snapshot.decode(record)) for record in records][-1]

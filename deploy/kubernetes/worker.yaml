@@ -68,8 +68,6 @@ metadata:
   labels: { app.kubernetes.io/name: ucb-stream }
 spec:
   selector: { app.kubernetes.io/name: ucb-stream }
-  # In a broker outage no worker is ready, and that is when the last decisions are needed.
-  publishNotReadyAddresses: true
   # Each worker keeps its own chart of weights, so a browser should stay with one.
   sessionAffinity: ClientIP
   ports:

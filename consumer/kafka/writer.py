@@ -1,6 +1,9 @@
-"""A producer whose every send gives a receipt. `flush` only logs a failure, so none is offered."""
+"""A producer whose every send gives a receipt. `flush` only logs a failure, so none is offered.
 
-from contextlib import suppress
+After a failed send the library's producer may refuse all later ones, so it is replaced.
+"""
+
+from collections.abc import Callable
 from typing import Any
 
 from kafka import KafkaProducer, errors
@@ -11,23 +14,48 @@ from consumer.kafka.log import Headers, Partition, UnavailableError
 _CLOSE_TIMEOUT_S = 1.0
 
 
+class _Producer:
+    def __init__(self, client: KafkaProducer) -> None:
+        self.client = client
+        self.timeout_s = client.config["delivery_timeout_ms"] / 1000 + 1
+        self.failed = False
+
+    def close(self, timeout_s: float) -> None:
+        try:
+            self.client.close(timeout_s)
+        except errors.KafkaError:
+            # With sends unanswered, the library leaves its thread retrying them, and closes again,
+            # with a traceback, when the process exits.
+            self.client._sender.force_close()
+            self.client._closed = True
+
+
 class KafkaReceipt:
-    def __init__(self, future: Any, timeout_s: float) -> None:
-        self._future = future
-        self._timeout_s = timeout_s
+    def __init__(self, future: Any, producer: _Producer) -> None:
+        self._future, self._producer = future, producer
 
     def done(self) -> bool:
-        return bool(self._future.is_done)
+        return bool(self._future.is_done or self._producer.failed)
 
     def offset(self) -> int:
+        producer = self._producer
+        # One timeout stands for all: the library does not always fail the sends that it holds.
+        timeout_s = 0 if producer.failed else producer.timeout_s
         with translated():
-            return int(self._future.get(self._timeout_s).offset)
+            try:
+                return int(self._future.get(timeout_s).offset)
+            except errors.KafkaError:
+                producer.failed = True
+                raise
 
 
 class KafkaWriter:
-    def __init__(self, producer: KafkaProducer) -> None:
-        self._producer = producer
-        self._timeout_s = producer.config["delivery_timeout_ms"] / 1000 + 1
+    def __init__(self, connect: Callable[[], KafkaProducer]) -> None:
+        if isinstance(connect, KafkaProducer):  # TEMPORARY, until cluster.py passes a factory
+            self._connect, self._producer = lambda: connect, _Producer(connect)
+            return
+        self._connect = connect
+        self._producer = _Producer(connect())
 
     def send(
         self,
@@ -39,14 +67,16 @@ class KafkaWriter:
         # The library wants a key or a value, and a dead letter may have neither.
         key = b"" if key is None and value is None else key
         with translated():
+            if self._producer.failed:
+                self._producer.close(0)
+                self._producer = _Producer(self._connect())
             try:
-                future = self._producer.send(
+                future = self._producer.client.send(
                     partition.topic, value, key, list(headers), partition.partition
                 )
             except (AssertionError, ValueError) as error:  # its metadata lacks the partition
                 raise UnavailableError(f"cannot write to {partition} yet ({error})") from error
-        return KafkaReceipt(future, self._timeout_s)
+        return KafkaReceipt(future, self._producer)
 
     def close(self) -> None:
-        with suppress(errors.KafkaError):
-            self._producer.close(timeout=_CLOSE_TIMEOUT_S)
+        self._producer.close(_CLOSE_TIMEOUT_S)

@@ -192,7 +192,8 @@ def _times_ms(values: Iterable[Any]) -> NDArray[np.float64]:
     times = np.array([v if type(v) is float else _epoch(v) for v in values], np.float64)
     times[np.isinf(times)] = np.nan
     units = np.searchsorted(_NEXT_UNIT_FROM, times, side="right")
-    return (times.clip(-1) * _UNITS_MS[units]).round()
+    times = times.clip(-1) * _UNITS_MS[units]
+    return times.round()
 
 
 def _epoch(value: object) -> float:

@@ -18,6 +18,7 @@ from consumer.kafka.log import UnavailableError
 log = logging.getLogger(__name__)
 
 POLL_S = 0.2
+REST_S = 0.05  # a fetch costs far more than a decision, and takes the GIL from requests
 RETRY_S = 1.0
 REFUSED_RETRY_S = 10.0
 STOP_TIMEOUT_S = 2.0  # the thread may be waiting for an absent broker; then it ends by itself
@@ -82,16 +83,19 @@ class Follower:
 
     def _poll(self, feed: Feed) -> None:
         try:
-            feed.poll(POLL_S)
+            read = feed.poll(POLL_S)
         except UnavailableError as error:
             self._report(str(error))
             self._stopping.wait(RETRY_S)
             return
         if feed.problem:
             self._report(feed.problem)
+            self._stopping.wait(RETRY_S)
         elif feed.caught_up:
             self.decisions, self.problem, self._ready = feed.decisions, None, True
             self._settled.set()
+            if read:
+                self._stopping.wait(REST_S)
 
     def _report(self, problem: str) -> None:
         if problem != self.problem:

@@ -42,7 +42,8 @@ def check(settings: Settings, arguments: Namespace) -> int:
         print(_describe_topic(name, sample), end="\n\n")
     print(_describe_rates(found), end="\n\n")
 
-    problems = [*_parse_problems(samples), *_join_problems(found)]
+    # Events that are not read cannot join, so that would be the same problem again.
+    problems = list(_parse_problems(samples)) or list(_join_problems(found))
     if problems or not found.impressions_with_id:
         suggestion = _suggestion(sampler, samples, settings)
         for problem in problems:

@@ -43,6 +43,7 @@ _TUNING: dict[Kind, dict[str, Any]] = {
         "fetch_max_bytes": 16 << 20,
         "session_timeout_ms": 8_000,
         "heartbeat_interval_ms": 1_000,
+        "max_poll_interval_ms": 60_000,  # also how long a join waits for a coordinator that hangs
     },
     "producer": {"metrics_enabled": False, "max_block_ms": 5_000, "delivery_timeout_ms": 20_000},
 }
@@ -165,7 +166,7 @@ class KafkaCluster:
 
     def writer(self) -> Writer:
         with translated():
-            return KafkaWriter(KafkaProducer(**self._options["producer"]))
+            return KafkaWriter(lambda: KafkaProducer(**self._options["producer"]))
 
     def close(self) -> None:
         admin, self._connected = self._connected, None

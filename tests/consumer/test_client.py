@@ -66,7 +66,8 @@ def test_lower_versions_are_ignored_within_an_epoch(client, publisher):
     wait_arm(client, "banner", "c")
 
 
-def test_it_follows_a_topic_that_comes_late_and_is_made_anew(broker, name):
+def test_it_follows_a_topic_that_comes_late_and_is_made_anew(broker, name, monkeypatch):
+    monkeypatch.setattr("consumer.feed.TOPIC_CHECK_INTERVAL_S", 0.2)
     publisher = Publisher(broker.address, name)
     with DecisionClient(broker.address, name=name) as client:
         eventually(lambda: f"no topic {name}.decisions" in client.problem)
@@ -83,7 +84,8 @@ def test_it_follows_a_topic_that_comes_late_and_is_made_anew(broker, name):
         assert client.decisions().keys() == {"banner", "other"}
 
 
-def test_it_serves_through_an_outage_and_recovers(tmp_path):
+def test_it_serves_through_an_outage_and_recovers(tmp_path, monkeypatch):
+    monkeypatch.setattr("consumer.feed.TOPIC_CHECK_INTERVAL_S", 0.2)
     broker = Broker(tmp_path)
     quick = {"bootstrap_timeout_ms": 500}
     with DecisionClient(broker.address, kafka=quick) as client, broker:

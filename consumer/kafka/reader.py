@@ -1,5 +1,6 @@
 """Consumers that read from where they are told, and say so when they cannot."""
 
+import time
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -79,12 +80,14 @@ class KafkaMember(KafkaReader):
     def __init__(self, consumer: KafkaConsumer, topics: Collection[str]) -> None:
         super().__init__(consumer)
         self._listener = _Listener()
+        self._undescribed = list(topics)
         consumer.subscribe(list(topics), listener=self._listener)
 
     def rebalanced(self) -> list[Partition] | None:
+        self._await_metadata()
         with translated():
             if not seam.keep_membership(self._consumer, _JOIN_TIMEOUT_S):
-                raise UnavailableError("Kafka is unavailable (the group has no coordinator yet)")
+                raise UnavailableError("Kafka is unavailable (no answer from the consumer group)")
         assigned, self._listener.assigned = self._listener.assigned, None
         if assigned is None:
             return None
@@ -101,3 +104,15 @@ class KafkaMember(KafkaReader):
         offsets = {TopicPartition(*at): OffsetAndMetadata(*each) for at, each in commits.items()}
         with translated():
             self._consumer.commit(offsets, timeout_ms=_REQUEST_TIMEOUT_MS)
+
+    def _await_metadata(self) -> None:
+        """A member that joins without it shares out no partitions, as if there were none."""
+        deadline_s = time.monotonic() + _REQUEST_TIMEOUT_MS / 1000
+        while self._undescribed:
+            # The public method would describe every topic in the cluster.
+            if self._consumer._cluster.partitions_for_topic(self._undescribed[-1]):
+                self._undescribed.pop()
+            elif time.monotonic() > deadline_s:
+                raise UnavailableError(f"Kafka has not described {self._undescribed[-1]} yet")
+            else:
+                time.sleep(0.01)

@@ -51,9 +51,6 @@ class KafkaReceipt:
 
 class KafkaWriter:
     def __init__(self, connect: Callable[[], KafkaProducer]) -> None:
-        if isinstance(connect, KafkaProducer):  # TEMPORARY, until cluster.py passes a factory
-            self._connect, self._producer = lambda: connect, _Producer(connect)
-            return
         self._connect = connect
         self._producer = _Producer(connect())
 

@@ -4,14 +4,25 @@ import logging
 import threading
 import time
 from collections.abc import Callable
+from dataclasses import dataclass, field
 
 from consumer.kafka.log import UnavailableError
 
 log = logging.getLogger(__name__)
 
 _RETRY_S = 0.25
-_REMIND_S = 30.0
+_REMIND_S = 60.0
+_CALM_S = 5.0  # an outage may fail only the occasional step that asks the brokers something
+_CAUSES_LOGGED = 3  # one outage has many symptoms
 _STUCK_S = 90.0  # well above the longest chain of timeouts in one step
+
+
+@dataclass
+class _Outage:
+    began_s: float
+    failed_s: float = 0.0
+    logged_s: float = 0.0
+    causes: set[str] = field(default_factory=set)
 
 
 class Loop(threading.Thread):
@@ -26,7 +37,8 @@ class Loop(threading.Thread):
         self.failure: BaseException | None = None
         self.waiting_for: str | None = None
         self._step, self._close, self._stopping = step, close, stop
-        self._turned_s = self._logged_s = time.monotonic()
+        self._turned_s = time.monotonic()
+        self._outage: _Outage | None = None
 
     @property
     def problem(self) -> str | None:
@@ -48,12 +60,23 @@ class Loop(threading.Thread):
         try:
             self._step()
         except UnavailableError as error:
-            if str(error) != self.waiting_for or self._turned_s - self._logged_s > _REMIND_S:
-                log.warning("%s: %s; trying again", self.name, error)
-                self._logged_s = self._turned_s
             self.waiting_for = str(error)
+            self._report(self.waiting_for)
             self._stopping.wait(_RETRY_S)
+            return
+        self.waiting_for = None
+        if (outage := self._outage) and self._turned_s - outage.failed_s > _CALM_S:
+            log.info("%s: running again after %.0f s", self.name, outage.failed_s - outage.began_s)
+            self._outage = None
+
+    def _report(self, cause: str) -> None:
+        outage = self._outage = self._outage or _Outage(self._turned_s)
+        now_s = outage.failed_s = time.monotonic()
+        if cause not in outage.causes and len(outage.causes) < _CAUSES_LOGGED:
+            outage.causes.add(cause)
+            log.warning("%s: %s; trying again", self.name, cause)
+        elif now_s - outage.logged_s > _REMIND_S:
+            log.warning("%s: %s; trying for %.0f s now", self.name, cause, now_s - outage.began_s)
         else:
-            if self.waiting_for:
-                log.info("%s: running", self.name)
-            self.waiting_for = None
+            return
+        outage.logged_s = now_s

@@ -1,8 +1,10 @@
 """`ucb run`: the threads, the signals and the HTTP port around a `Worker`."""
 
+import atexit
 import dataclasses
 import gc
 import logging
+import os
 import signal
 import sys
 import threading
@@ -75,6 +77,9 @@ def run(settings: Settings) -> None:
         deadline_s = time.monotonic() + _SHUTDOWN_S
         for loop in worker.loops:
             loop.join(max(0.0, deadline_s - time.monotonic()))
-    for loop in worker.loops:
-        if loop.failure:
-            raise loop.failure
+    failure = next((loop.failure for loop in worker.loops if loop.failure), None)
+    if any(loop.is_alive() for loop in worker.loops):
+        # Python's own teardown would wait for Kafka again, or pull Numba from under a thread.
+        atexit.register(os._exit, 1 if failure else 0)
+    if failure:
+        raise failure

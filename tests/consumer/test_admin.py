@@ -81,4 +81,4 @@ def test_an_experiments_whole_life_and_a_reset(admin, broker, name):
         admin.reset()
         worker.start()
         assert worker.wait_counts("banner", {"a": (9, 0), "b": (9, 3)})["epoch"] != epoch
-        worker.wait_until(lambda: client.decision("banner").epoch != epoch)
+        worker.wait_until(lambda: (new := client.decision("banner")) and new.epoch != epoch)

@@ -1,0 +1,142 @@
+"""Three workers and three brokers under load and faults, against a recount. See docs/soak.md."""
+
+import argparse
+import itertools
+import random
+import tempfile
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from producer_sim.broker import cluster
+from tests.faults.soaking import verifier
+from tests.faults.soaking.faults import ROUND
+from tests.faults.soaking.load import GRACE_MS, PARTITIONS, WINDOW_MS, Load
+from tests.faults.soaking.site import Site
+from tests.support.producing import create_inputs
+from tests.support.workers import Decisions, Worker, counts
+
+NAME = "soak"
+SETTINGS = {
+    "window": f"{WINDOW_MS}ms",
+    "grace": f"{GRACE_MS}ms",
+    "snapshot_interval": "2s",
+    "kafka_session_timeout_ms": 6_000,  # the least that Kafka allows
+}
+
+
+class Outcome(NamedTuple):
+    truth: verifier.Truth
+    faults: Counter
+    faults_with_trims: int  # those during which both the journal and the snapshots were trimmed
+    decisions: int
+    logs: list[str]
+
+
+def soak(folder, faults, *, events=0, events_per_second=30_000, seed=0):
+    """Raises unless every fault lands and the counts come out exact. Logs stay in `folder`."""
+    rng, landed, faults_with_trims = random.Random(seed), Counter(), 0
+    with _site(folder) as site, ThreadPoolExecutor(1) as pool:
+        load = Load(site.address, NAME, events_per_second, seed)
+        loading = pool.submit(load.run)
+        try:
+            _settle(site)
+            starts = _starts(site)
+            for number, fault in enumerate(faults, 1):
+                _say(f"{number:3} {fault.__name__}, after {load.sent:,} events")
+                fault(site, rng)
+                _settle(site)
+                landed[fault.__name__] += 1
+                before, starts = starts, _starts(site)
+                faults_with_trims += all(map(list.__ne__, before, starts))
+            while load.sent < events and not loading.done():
+                time.sleep(0.5)
+        finally:
+            load.stop()
+            loading.result()
+
+        _say(f"recounting {load.sent:,} events")
+        truth = verifier.recount(site.address, NAME, WINDOW_MS, GRACE_MS)
+        assert truth.records >= load.sent, "Kafka lost events that it had acknowledged"
+        _await_truth(site, truth)
+        decisions = verifier.check_history(site.address, NAME)
+        assert all(_starts(site)[0]), "some shard's journal was never trimmed"
+        return Outcome(truth, landed, faults_with_trims, decisions, [w.log for w in site.workers])
+
+
+@contextmanager
+def _site(folder):
+    with cluster(folder) as brokers, ExitStack() as stack:
+        site = Site(brokers, NAME)
+        for number in range(3):
+            worker = stack.enter_context(Worker(site.address, NAME, **SETTINGS))
+            path = folder / f"worker-{number}.log"
+            stack.callback(lambda w=worker, path=path: path.write_text(w.log))
+            site.workers.append(worker)
+        site.wait("the workers' topics", lambda: site.leader(f"{NAME}.journal", 0))
+        create_inputs(site.address, NAME, **PARTITIONS)
+        yield site
+
+
+def _settle(site):
+    site.wait_in_sync()
+    site.wait_shared()
+    site.wait_flowing()
+
+
+def _starts(site):
+    return site.trimmed(f"{NAME}.journal"), site.trimmed(f"{NAME}.snapshots")
+
+
+def _await_truth(site, truth):
+    with Decisions(site.address, NAME) as decisions:
+
+        def published():
+            return {name: counts(decision) for name, decision in decisions.latest().items()}
+
+        for found, true in (published, truth.counts), (site.dropped, truth.dropped):
+            try:
+                site.wait("the true counts", lambda found=found, true=true: found() == true)
+            except AssertionError as error:
+                error.add_note(f"found {found()}\ntrue  {true}")
+                raise
+
+
+def _say(line):
+    print(time.strftime("%H:%M:%S"), line, flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--faults", type=int, default=4 * len(ROUND))
+    parser.add_argument("--events", type=int, default=20_000_000, help="at least so many")
+    parser.add_argument("--rate", type=int, default=30_000, help="events a second")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--folder", type=Path, help="an empty one, to keep logs and topics in")
+    args = parser.parse_args()
+
+    rng, began_s = random.Random(args.seed), time.monotonic()
+    rounds = (fault for _ in itertools.count() for fault in rng.sample(ROUND, len(ROUND)))
+    with tempfile.TemporaryDirectory(prefix="ucb-soak-") as scratch:
+        outcome = soak(
+            args.folder or Path(scratch),
+            itertools.islice(rounds, args.faults),
+            events=args.events,
+            events_per_second=args.rate,
+            seed=args.seed,
+        )
+    pairs = [pair for arms in outcome.truth.counts.values() for pair in arms.values()]
+    impressions, clicks = map(sum, zip(*pairs, strict=True))
+    print(f"Exact, after {time.monotonic() - began_s:.0f} s.")
+    print(f"{outcome.truth.records:,} records: {impressions:,} impressions, {clicks:,} clicks")
+    print(f"dropped: {outcome.truth.dropped}")
+    print(f"{outcome.faults.total()} faults: {dict(outcome.faults)}")
+    print(f"journal and snapshots were trimmed during {outcome.faults_with_trims} of them")
+    print(f"{outcome.decisions:,} decisions agree with each other")
+
+
+if __name__ == "__main__":
+    main()

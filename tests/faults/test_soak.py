@@ -1,0 +1,11 @@
+from tests.faults.soak import soak
+from tests.faults.soaking import faults
+
+
+def test_a_short_soak_is_exact(tmp_path):
+    chosen = [faults.kill_worker, faults.kill_leader, faults.freeze_worker, faults.leave_and_join]
+    outcome = soak(tmp_path, chosen, events_per_second=10_000)
+    assert outcome.faults_with_trims > 0
+    reasons = {"malformed", "duplicate_impression", "duplicate_click", "unjoined_click"}
+    assert {reason for reason, count in outcome.truth.dropped.items() if count} == reasons
+    assert not any("Traceback" in log for log in outcome.logs)

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Self
 
-from consumer import Admin, Decision, DecisionClient, Settings, values
+from consumer import Admin, Decision, DecisionClient, Settings, declaration
 from producer_sim.scenario import Scenario
 from producer_sim.sender import Sender
 from producer_sim.traffic import Events, Traffic
@@ -73,10 +73,8 @@ class Feed:
 
 
 def _window_ms(scenario: Scenario, settings: Settings) -> int:
-    if "window" not in scenario.declare:
-        return settings.rules.defaults.window_ms
-    with values.about("declare: window"):
-        return values.duration_ms(scenario.declare["window"])
+    declared = declaration(scenario.experiment, scenario.declaration())
+    return declared.over(settings.rules.defaults).window_ms
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from consumer import InputError, read_toml, values
+from consumer import InputError, declaration, read_toml, values
 
 SHIPPED = {path.stem: path for path in sorted(Path(__file__).with_name("scenarios").glob("*.toml"))}
 DEFAULT = "ten-ads"
@@ -63,9 +63,11 @@ def load_scenario(source: str | Path = DEFAULT) -> Scenario:
             raise InputError("has no arms; under an [arms] heading, write lines such as a = 0.05")
         if "click_above" in given and not all(arm.ratings for arm in given["arms"]):
             raise InputError("click_above needs ratings for every arm")
-    for key in given.keys() & _DURATIONS.keys():
-        given[f"{key}_ms"] = given.pop(key)
-    return Scenario(**{"experiment": path.stem, **given})
+        for key in given.keys() & _DURATIONS.keys():
+            given[f"{key}_ms"] = given.pop(key)
+        scenario = Scenario(**{"experiment": path.stem, **given})
+        declaration(scenario.experiment, scenario.declaration())  # raises if it is not valid
+    return scenario
 
 
 _share = values.number(0, 1)
@@ -105,9 +107,9 @@ def _arms(value: object) -> tuple[Arm, ...]:
 
 
 def _declare(value: object) -> Mapping[str, Any]:
-    """The values are checked when the experiment is declared."""
-    keys = ("policy", "exploration", "window", "min_weight", "half_life", "holdout")
-    return values.table(value, dict.fromkeys(keys, lambda setting: setting))
+    if not isinstance(value, dict) or "arms" in value:
+        raise InputError("must be a table of the experiment's settings other than arms")
+    return value
 
 
 _ARM_KEYS: dict[str, values.Reader] = {

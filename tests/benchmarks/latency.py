@@ -13,7 +13,7 @@ import numpy as np
 from producer_sim.processes import Child
 from tests.benchmarks.contenders import ROOT, Ours
 from tests.benchmarks.load import LIVE
-from tests.benchmarks.rig import decode, markdown, open_rig
+from tests.benchmarks.rig import cpu_s, decode, markdown, open_rig
 from tests.support.producing import Tail, Writer
 
 EXPERIMENTS = {"quiet": "quiet", "busy": "experiment-0"}
@@ -44,8 +44,14 @@ def pause(decisions):
         decisions.poll(left_s)
 
 
-def measure(worker, probes):
-    """The delays by kind of experiment, and the events a second that the worker read meanwhile."""
+def meters(worker, pids):
+    return np.array(
+        [time.perf_counter(), worker.metric("ucb_records_read_total"), *map(cpu_s, pids)]
+    )
+
+
+def measure(worker, pids, probes):
+    """The delays by kind of experiment; then the events read and each process's CPU time, a second."""
     delays = {kind: [] for kind in EXPERIMENTS}
     with (
         Writer(worker.address, linger_ms=0) as writer,
@@ -58,12 +64,12 @@ def measure(worker, probes):
         writer.flush()
         for number in range(WARM_UP_PROBES + probes):
             if number == WARM_UP_PROBES:
-                began, read = time.perf_counter(), worker.metric("ucb_records_read_total")
+                before = meters(worker, pids)
             for kind, experiment in EXPERIMENTS.items():
                 pause(decisions)
                 delays[kind].append(probe(writer, decisions, experiment, number))
-    rate = (worker.metric("ucb_records_read_total") - read) / (time.perf_counter() - began)
-    return {kind: np.array(each[WARM_UP_PROBES:]) for kind, each in delays.items()}, rate
+    seconds, *used = meters(worker, pids) - before
+    return {kind: np.array(each[WARM_UP_PROBES:]) for kind, each in delays.items()}, used / seconds
 
 
 def main():
@@ -79,7 +85,8 @@ def main():
             command = [sys.executable, "-m", "tests.benchmarks.load", rig.address, str(args.rate)]
             load = Child(command, rig.broker.data_dir / "load.log", cwd=ROOT)
             worker.wait_decision(EXPERIMENTS["busy"])
-            delays, rate = measure(worker, args.probes)
+            pids = {"worker": worker.pid, "broker": rig.broker.pid, "load": load.pid}
+            delays, (rate, *cores) = measure(worker, pids.values(), args.probes)
             assert load.running, load.output()
             load.kill()
 
@@ -92,6 +99,7 @@ def main():
     print(
         f"\n{args.probes} probes of each kind, while the worker read {rate:,.0f} events a second."
     )
+    print("Cores in use:", ", ".join(map("{} {:.2f}".format, pids, cores)))
 
 
 if __name__ == "__main__":

@@ -34,6 +34,7 @@ def test_a_file_as_windows_saves_it(tmp_path):
         ("delay_median = 30\n[arms]\na = 0.1", "give a unit"),
         ("click_above = 3\n[arms]\na = 0.1", "needs ratings"),
         ("[declare]\nhold_out = 0.1\n[arms]\na = 0.1", "did you mean 'holdout'"),
+        ("[declare]\nholdout = 5\n[arms]\na = 0.1", "holdout: must be a number"),
         ("[arms]\na = 0,1", "not valid TOML"),
     ],
 )

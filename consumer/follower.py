@@ -98,6 +98,7 @@ class Follower:
                 self._stopping.wait(REST_S)
 
     def _report(self, problem: str) -> None:
-        if problem != self.problem:
+        # The detail in brackets changes from one retry to the next.
+        if problem.partition(" (")[0] != (self.problem or "").partition(" (")[0]:
             log.warning("no new decisions: %s", problem)
         self.problem = problem

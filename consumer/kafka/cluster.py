@@ -133,7 +133,12 @@ class KafkaCluster:
 
     def commits(self, group: str) -> dict[Partition, Commit]:
         with translated():
-            found = self._admin.list_group_offsets(group)[group]
+            try:
+                found = self._admin.list_group_offsets(group)[group]
+            except errors.KafkaError:
+                # The library would go on asking the same coordinator for ever.
+                self._admin._manager.cluster._coordinators.clear()
+                raise
         return {
             Partition(*partition): Commit(each.offset, each.metadata or "")
             for partition, each in found.items()

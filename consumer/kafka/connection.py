@@ -1,6 +1,7 @@
 """Why a connection failed. kafka-python only logs that, and tries again until it times out."""
 
 import logging
+import random
 import selectors
 from typing import Any
 
@@ -51,6 +52,13 @@ class _Manager(KafkaConnectionManager):  # type: ignore[misc]
             connection.init_future.add_callback(lambda _: self._failures.pop(node_id, None))
             connection.close_future.add_errback(self._failed, node_id)
         return connection
+
+    def least_loaded_node(self) -> object:
+        """When every known broker is failing, start over: they may have been replaced."""
+        node_id = super().least_loaded_node()
+        if node_id is None and self.bootstrapped:
+            return random.choice(self.cluster.bootstrap_brokers()).node_id
+        return node_id
 
     async def _build_transport(self, *args: Any, **kwargs: Any) -> Any:
         transport = await super()._build_transport(*args, **kwargs)

@@ -51,7 +51,7 @@ def meters(worker, pids):
 
 
 def measure(worker, pids, probes):
-    """The delays by kind of experiment; then the events read and each process's CPU time, a second."""
+    """The delays by kind of experiment, and how much each meter rose in a second."""
     delays = {kind: [] for kind in EXPERIMENTS}
     with (
         Writer(worker.address, linger_ms=0) as writer,

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from consumer.core.experiment import Declaration, Rules
+from consumer.core.limits import MAX_TIME_MS
 
 if TYPE_CHECKING:
     from consumer.core.events import Events
@@ -15,6 +16,10 @@ if TYPE_CHECKING:
 Source = str  # an input partition: its topic's id and its number
 SideName = Literal["impressions", "clicks"]
 SkipReason = Literal["malformed", "ignored_type", "unreadable_batch", "lost_to_retention"]
+
+_Offset = Annotated[int, Meta(ge=0)]
+_Count = Annotated[int, Meta(ge=1)]
+_Time = Annotated[int, Meta(ge=0, le=MAX_TIME_MS)]
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,14 +39,14 @@ class Skip(Command, frozen=True):
     """Input records that gave no event, as (first offset, count, reason) in offset order."""
 
     source: Source
-    spans: list[tuple[int, int, SkipReason]]
+    spans: list[tuple[_Offset, _Count, SkipReason]]
 
 
 class Progress(Struct, frozen=True, array_like=True):
     """How far a source has been journalled. A side that it does not carry is left out."""
 
-    offset: int | None
-    times_ms: dict[SideName, int | None]
+    offset: _Offset | None
+    times_ms: dict[SideName, _Time | None]
 
 
 class Report(Command, frozen=True):
@@ -58,7 +63,7 @@ class Configure(Command, frozen=True):
 class Limit(Command, frozen=True):
     """This shard's part of `max_pending`."""
 
-    entries: int
+    entries: _Count
 
 
 class Declare(Command, frozen=True):

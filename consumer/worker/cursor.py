@@ -6,6 +6,7 @@ from typing import Annotated
 import msgspec
 import numpy as np
 from msgspec import Meta, Struct
+from numpy.typing import NDArray
 
 from consumer.core.commands import Progress, Source
 from consumer.core.limits import MAX_TIME_MS
@@ -43,6 +44,10 @@ class Cursor:
         assert self.offset is not None
         metadata = _Metadata(epoch, self.source, self.tracks.tolist())
         return Commit(self.offset, msgspec.json.encode(metadata).decode())
+
+    def lift(self, times_ms: NDArray[np.int64]) -> None:
+        for side in self.sides:
+            self.tracks[side, 0] = max(self.tracks[side, 0], times_ms[side])
 
     def progress(self) -> Progress:
         times_ms = {SIDES[side]: progress_ms(self.tracks, side) for side in self.sides}

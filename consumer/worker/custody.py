@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 
 class Custody:
     def __init__(self, archive: Archive, clock: Clock) -> None:
-        self.archive = archive
+        self.archive, self.journal = archive, archive.journal
         self.shard: Shard | None = None
         self.offset = 0  # the next in the journal
         self.end = 0  # of the journal, when last asked
@@ -39,8 +39,21 @@ class Custody:
     def caught_up(self) -> bool:
         return self.shard is not None and self.offset >= self._live_at
 
+    @property
+    def held(self) -> int:
+        return len(self.shard.join) if self.shard else 0
+
     def live_after(self, offset: int) -> None:
         self._live_at = offset + 1
+
+    def go_live(self) -> None:
+        self.live = True
+        self._show()
+
+    def survey(self, end: int) -> None:
+        assert self.shard is not None
+        self.end, self.idle = end, self.shard.idle()
+        self._show()
 
     def restore_some(self) -> bool:
         """Returns whether the snapshot is in, so that the journal can be read from `offset`."""
@@ -50,7 +63,7 @@ class Custody:
         except StopIteration as done:
             self.shard, replay = done.value
             self.offset, self._live_at, self.end = replay.start, replay.stop, replay.stop
-            self.show()
+            self._show()
             return True
         self._restoring = task
         return False
@@ -61,13 +74,11 @@ class Custody:
             try:
                 command = journal.decode(record.value)
             except StateError as error:
-                raise StateError(
-                    f"{self.archive.journal} offset {record.offset}: {error}"
-                ) from None
+                raise StateError(f"{self.journal} offset {record.offset}: {error}") from None
             self.shard.apply(command)
             self.offset = record.offset + 1
             self._unsaved_bytes += len(record.value or b"")
-        self.show()
+        self._show()
 
     def wants_snapshot(self, interval_s: float) -> bool:
         """Snapshots then cost a bounded multiple of the journal, and a restore of the state."""
@@ -90,11 +101,11 @@ class Custody:
             self._unsaved_bytes -= self._bytes_being_saved
             self._snapshots += 1
         except UnavailableError as error:
-            log.warning("the snapshot of %s will be tried again: %s", self.archive.journal, error)
+            log.warning("the snapshot of %s will be tried again: %s", self.journal, error)
         self._saving, self.saved_s = None, self._clock.elapsed_s()
-        self.show()
+        self._show()
 
-    def show(self) -> None:
+    def _show(self) -> None:
         if shard := self.shard:
             self.view = ShardView(
                 restore_remaining=None if self.live else max(0, self._live_at - self.offset),

@@ -45,6 +45,31 @@ def check_epoch(topics: Mapping[str, Topic], layout: Layout, charter: Charter) -
         raise StateError(f"{layout.journal} was deleted and created again; restart the worker")
 
 
+class TopicsChangedError(UnavailableError):
+    """An input topic is gone, or is another under the same name."""
+
+
+class InputTopics:
+    """Fetches go by name, and a topic created again under its name is a new source."""
+
+    def __init__(self, cluster: Cluster, settings: Settings, charter: Charter) -> None:
+        self._cluster, self._charter = cluster, charter
+        self._names, self._layout = input_topics(settings), Layout(settings.name)
+        self._known: dict[str, Topic] = {}
+
+    def confirm(self) -> dict[str, Topic]:
+        """The topics as they are now, if they are the ones of the last call."""
+        topics = self._cluster.topics([*self._names, self._layout.journal])
+        check_epoch(topics, self._layout, self._charter)
+        known, self._known = self._known, {}
+        if missing := ", ".join(name for name in self._names if name not in topics):
+            raise TopicsChangedError(f"waiting for input topics to be created: {missing}")
+        if new := ", ".join(name for name in known if topics[name].id != known[name].id):
+            raise TopicsChangedError(f"{new} was created again, and will be read from its start")
+        self._known = {name: topics[name] for name in self._names}
+        return self._known
+
+
 def input_topics(settings: Settings) -> list[str]:
     return sorted({*settings.impression_topics, *settings.click_topics})
 

@@ -137,7 +137,7 @@ class Publisher:
         if custody is None or custody.shard is None:
             self.pacer.forget(name)
             return
-        number, version = custody.archive.journal.partition, custody.offset - 1
+        number, version = custody.journal.partition, custody.offset - 1
         decision = custody.shard.decide(name, self._epoch, version, self._clock.wall_ms())
         target, key = Partition(self._topic, number), name.encode()
         if decision:

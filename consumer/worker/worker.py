@@ -68,9 +68,10 @@ class Worker:
             return View(waiting_for="starting")
         shards = {number: custody.view for number, custody in dict(decide.custodies).items()}
         restored = decide.started and all(s.restore_remaining is None for s in shards.values())
+        unfed = None if self._feed and self._feed.caught_up else "reading the published decisions"
         return View(
             problem=decide.watchdog.problem or (ingest.watchdog.problem if ingest else None),
-            waiting_for=None if restored else "restoring shards",
+            waiting_for=unfed if restored else "restoring shards",
             shards=shards,
             lag=ingest.lag if ingest else {},
             records_read=ingest.records_read if ingest else 0,

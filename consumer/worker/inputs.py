@@ -1,0 +1,138 @@
+"""The input as a whole: this worker's partitions as they stand, the rest as last committed.
+
+No partition is ever left out as idle, because "caught up" goes stale in an outage. A quiet one is
+lifted to its side's progress only once it has been read to an end that was asked for afterwards.
+"""
+
+import logging
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from consumer.core.commands import Progress, Source
+from consumer.core.events import CLICK
+from consumer.core.progress import UNKNOWN
+from consumer.kafka.log import Cluster, Commit, Partition, UnavailableError
+from consumer.layout import Layout
+from consumer.settings import Settings
+from consumer.wire.charter import Charter
+from consumer.worker.cursor import Cursor
+from consumer.worker.founding import InputTopics, sources
+from consumer.worker.scan import extent
+
+log = logging.getLogger(__name__)
+
+# A partition is behind when it has not reached an end this old. Commits alone lag by a second.
+_SETTLE_S = 2.0
+
+
+class _Lift(NamedTuple):
+    """A partition that is read up to `end` has come as far as the others had before that."""
+
+    end: int
+    highest_ms: NDArray[np.int64]  # by side
+
+
+class Inputs:
+    def __init__(
+        self,
+        cluster: Cluster,
+        settings: Settings,
+        charter: Charter,
+        topics: InputTopics,
+        assigned: list[Partition],
+    ) -> None:
+        """Starts from the group's commits."""
+        self.topics = topics
+        self._cluster, self._settings, self._epoch = cluster, settings, charter.epoch
+        self._commits: dict[Partition, Commit] = {}
+        self._all = self._committed()
+        if not self._all.keys() >= set(assigned):
+            raise UnavailableError("waiting for the brokers to agree on new partitions")
+        self.own = {partition: self._all[partition] for partition in assigned}
+        self.log_starts = cluster.offsets(self._all, "start")
+        for partition, cursor in self.own.items():
+            # Not even a rewind goes before the start: only some shards would take those rows.
+            cursor.offset = max(self._offset(partition), charter.starts.get(cursor.source, 0))
+        self._lifts: dict[Partition, _Lift] = {}
+        self._ends: dict[Partition, int] = {}
+        self._settled_ends: dict[Partition, int] = {}
+        self._settling: tuple[float, dict[Partition, int]] | None = None
+        self._reachable = True
+
+    def survey(self, now_s: float) -> None:
+        """Learn which partitions there are, where they end and how far the others have read."""
+        self._all = self._committed() | self.own
+        try:
+            self._lift()
+            self._ends = self._cluster.offsets(self._all, "stable")
+        except UnavailableError as error:  # one partition without a leader must not stop the rest
+            if self._reachable:
+                log.warning("quiet partitions will hold stream time: %s", error)
+            self._reachable = False
+            return
+        self._reachable = True
+        if self._settling is None or now_s - self._settling[0] >= _SETTLE_S:
+            self._settled_ends = self._settling[1] if self._settling else self._ends
+            self._settling = now_s, self._ends
+
+    def too_far_ahead(self) -> set[Partition]:
+        """Own partitions whose entries would only pile up. A silent partition holds up nobody."""
+        fronts_ms = [cursor.front_ms for at, cursor in self._all.items() if self._behind(at)]
+        if not fronts_ms:
+            return set()
+        rules, slowest_ms = self._settings.rules, min(fronts_ms)
+        lead_ms = 0 if slowest_ms == UNKNOWN else max(rules.defaults.window_ms // 2, rules.grace_ms)
+        return {at for at, cursor in self.own.items() if cursor.front_ms > slowest_ms + lead_ms}
+
+    def unread(self) -> dict[Partition, int]:
+        """The position of each own partition that should be moving."""
+        moving = self.own.keys() - self.too_far_ahead() if self._reachable else ()
+        return {at: self._offset(at) for at in sorted(moving) if self._behind(at)}
+
+    def progress(self) -> dict[Source, Progress]:
+        return {cursor.source: cursor.progress() for cursor in self._all.values()}
+
+    def uncommitted(self) -> dict[Partition, Commit]:
+        """Judged by what the group had at the survey, so offsets that it lost are put back."""
+        commits = {at: cursor.commit(self._epoch) for at, cursor in self.own.items()}
+        return {at: commit for at, commit in commits.items() if commit != self._commits.get(at)}
+
+    def lag(self) -> dict[tuple[str, int], int]:
+        return {at: max(0, self._ends.get(at, 0) - self._offset(at)) for at in self.own}
+
+    def extent(self, partition: Partition) -> range:
+        held = extent(self._cluster, partition)
+        self.topics.confirm()  # or those may be the offsets of another topic
+        return held
+
+    def _lift(self) -> None:
+        highest_ms = np.max([cursor.tracks[:, 0] for cursor in self._all.values()], axis=0)
+        # The high watermark, so that an open transaction holds its partition's progress.
+        for partition, end in self._cluster.offsets(self.own, "end").items():
+            # A busy partition never reaches the newest end, so it keeps an earlier one to aim for.
+            for lift in filter(None, (self._lifts.pop(partition, None), _Lift(end, highest_ms))):
+                if self._offset(partition) >= lift.end:
+                    self.own[partition].lift(lift.highest_ms)
+                else:
+                    self._lifts.setdefault(partition, lift)
+
+    def _behind(self, partition: Partition) -> bool:
+        return self._offset(partition) < self._settled_ends.get(partition, 0)
+
+    def _offset(self, partition: Partition) -> int:
+        offset = self._all[partition].offset
+        return self.log_starts.get(partition, 0) if offset is None else offset
+
+    def _committed(self) -> dict[Partition, Cursor]:
+        topics = self.topics.confirm()
+        self._commits = self._cluster.commits(Layout(self._settings.name).ingest_group)
+        carried = {0: self._settings.impression_topics, CLICK: self._settings.click_topics}
+        cursors = {}
+        for partition, source in sources(topics):
+            sides = tuple(side for side, names in carried.items() if partition.topic in names)
+            cursors[partition] = Cursor(source, sides)
+            if partition in self._commits:
+                cursors[partition].resume(self._commits[partition], self._epoch)
+        return cursors

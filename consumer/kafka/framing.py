@@ -5,7 +5,7 @@ A batch is read whole or not at all.
 """
 
 from collections.abc import Iterable, Iterator
-from typing import Any
+from itertools import repeat
 
 import msgspec
 import numpy as np
@@ -38,7 +38,7 @@ _RECORD = np.dtype([(name, "i8") for name in ("offset", "time_ms", "start", "siz
 _MIN_RECORD_BYTES = 7
 _NONE = np.zeros(0, np.int64)
 
-_unpack_slices = msgspec.msgpack.Decoder(list[bytes | None]).decode
+_unpack_values = msgspec.msgpack.Decoder(list[bytes | None]).decode
 
 
 class Framer:
@@ -119,9 +119,12 @@ def _bodies(batches: Batches, wanted: NDArray[np.intp]) -> Table:
 
 def _checksum_faults(batches: Batches, wanted: NDArray[np.intp]) -> dict[int, str]:
     current = batches.current[wanted]
-    starts = batches.starts[wanted] + CHECKED_FROM
-    sizes = np.where(current, batches.ends[wanted] - starts, 0)
-    checksums = np.fromiter(map(crc32c, _slices(batches.data, starts, sizes)), np.uint32)
+    spans = map(
+        slice, (batches.starts[wanted] + CHECKED_FROM).tolist(), batches.ends[wanted].tolist()
+    )
+    checked = map(batches.data.data.__getitem__, spans)
+    # From no seed, and keeping the GIL: getting it back takes longer than a batch's checksum.
+    checksums = np.fromiter(map(crc32c, checked, repeat(0), repeat(0)), np.uint32)
     wrong = np.flatnonzero(~current | (checksums != batches.headers["crc"][wanted]))
     return {
         index: "its checksum is wrong" if current[index] else "its format predates Kafka 0.11"
@@ -132,33 +135,28 @@ def _checksum_faults(batches: Batches, wanted: NDArray[np.intp]) -> dict[int, st
 def _cut(data: Bytes, records: Table) -> Iterator[Chunk]:
     for start in range(0, len(records), CHUNK_RECORDS):
         part = records[start : start + CHUNK_RECORDS]
-        values = _slices(data, part["start"].copy(), part["size"].copy())
+        # Having msgspec take an array apart is several times as fast as slicing in Python.
+        values = _unpack_values(_pack_values(data, part).data)
         yield Chunk(part["offset"], part["time_ms"], values, int(part["offset"][-1]) + 1)
 
 
-def _slices(data: Bytes, starts: NDArray[np.int64], sizes: NDArray[np.int64]) -> list[Any]:
-    """`data[start : start + size]` for each, or None for a negative size.
-
-    Laying them out as a msgpack array for msgspec to take apart is twice as fast as slicing.
-    """
-    return _unpack_slices(_pack_slices(data, starts, sizes).data)
-
-
 @kernel
-def _pack_slices(data: Bytes, starts: NDArray[np.int64], sizes: NDArray[np.int64]) -> Bytes:
+def _pack_values(data: Bytes, records: Table) -> Bytes:
+    """The records' values, as a msgpack array."""
     total = 5
-    for size in sizes:
-        total += 1 if size < 0 else 5 + size
+    for i in range(len(records)):
+        total += 1 if records[i].size < 0 else 5 + records[i].size
     packed = np.empty(total, np.uint8)
-    at = _put_header(packed, 0, 0xDD, len(sizes))  # array 32
-    for i in range(len(sizes)):
-        if sizes[i] < 0:
+    at = _put_header(packed, 0, 0xDD, len(records))  # array 32
+    for i in range(len(records)):
+        start, size = records[i].start, records[i].size
+        if size < 0:
             packed[at] = 0xC0  # nil
             at += 1
         else:
-            at = _put_header(packed, at, 0xC6, sizes[i])  # bin 32
-            copy(packed, at, data, starts[i], sizes[i])
-            at += sizes[i]
+            at = _put_header(packed, at, 0xC6, size)  # bin 32
+            copy(packed, at, data, start, size)
+            at += size
     return packed
 
 

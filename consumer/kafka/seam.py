@@ -3,6 +3,7 @@
 Groups, positions, pausing and leader changes stay with the library.
 """
 
+import ssl
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -11,6 +12,7 @@ from kafka import KafkaConsumer
 from kafka.consumer.fetcher import Fetcher
 from kafka.errors import KafkaConnectionError
 from kafka.net.transport import KafkaSSLTransport, KafkaTCPTransport
+from kafka.protocol import parser
 
 from consumer.kafka.log import Partition
 
@@ -84,16 +86,50 @@ def yield_chunks(consumer: KafkaConsumer) -> None:
 
 
 def read_sockets_in_bulk() -> None:
-    """The library reads 4 KiB at a time, and waits for the GIL after each."""
+    """For the whole process. The library reads 4 KiB at a time, waiting for the GIL after each."""
+    KafkaTCPTransport._sock_recv = KafkaSSLTransport._sock_recv = _receive
+    parser.KafkaBytes = _Frame
 
-    def receive(transport: Any) -> tuple[bytes, Exception | None]:
-        try:
-            data = transport._sock.recv(_READ_BYTES)
-        except (BlockingIOError, InterruptedError):
-            return b"", None
-        except OSError as error:
-            return b"", KafkaConnectionError(error)
-        return data, None if data else KafkaConnectionError("socket disconnected")
 
-    assert KafkaSSLTransport._sock_recv is not KafkaTCPTransport._sock_recv
-    KafkaTCPTransport._sock_recv = receive
+def _receive(transport: Any) -> tuple[bytes, Exception | None]:
+    parts = []
+    try:
+        # TLS gives one record a call, and what it has buffered would not wake the selector.
+        while part := transport._sock.recv(_READ_BYTES):
+            parts.append(part)
+            if not isinstance(transport, KafkaSSLTransport):
+                return part, None
+        return b"".join(parts), KafkaConnectionError("socket disconnected")
+    except (BlockingIOError, InterruptedError, ssl.SSLWantReadError, ssl.SSLWantWriteError):
+        return b"".join(parts), None
+    except OSError as error:
+        return b"".join(parts), KafkaConnectionError(error)
+
+
+class _Frame:
+    """A response as it arrives. The library's own copies each byte four times, and this once."""
+
+    def __init__(self, size: int) -> None:
+        self._size, self._at = size, 0
+        self._parts: list[bytes] = []
+
+    def __len__(self) -> int:
+        return self._size
+
+    def tell(self) -> int:
+        return self._at
+
+    def write(self, data: bytes) -> None:
+        if not self._at:  # the frame that holds a response's length is used again
+            self._parts = []
+        self._parts.append(data)
+        self._at += len(data)
+
+    def seek(self, at: int) -> None:
+        self._parts, self._at = [b"".join(self._parts)], at
+
+    def read(self, size: int | None = None) -> bytes | memoryview:
+        start, self._at = self._at, self._size if size is None else self._at + size
+        return (
+            memoryview(self._parts[0])[start:] if size is None else self._parts[0][start : self._at]
+        )

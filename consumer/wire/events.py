@@ -1,9 +1,8 @@
 """Input records to rows. Every record ends as a row, as malformed, or as of an ignored type."""
 
-import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from itertools import compress
 from typing import Any, Literal
 
 import numpy as np
@@ -14,13 +13,12 @@ from consumer.core.events import CLICK, HOLDOUT, NO_ID, ROW, Table
 from consumer.core.ids import hash_ids, is_id, join_ids
 from consumer.wire.fields import Fields, Path, Side
 from consumer.wire.schema import ID, Schema
+from consumer.wire.times import parse_times
 
 ABSENT, TOO_LONG = 0, 1  # the codes of a name that is none
 
 _NAME = str | int | None
 _EMPTY = Literal[""]  # absent, whatever the type of the field
-_UNITS_MS = np.array([1e3, 1, 1e-3, 1e-6])  # seconds to nanoseconds
-_NEXT_UNIT_FROM = [1e11, 1e14, 1e17]  # each is the year 5138 in one unit, and 1973 in the next
 
 
 class Names(dict[Any, int]):
@@ -60,61 +58,80 @@ class Decoder:
         self.arms = Names()
         self._fields = fields
         self._sides = fields.impressions, fields.clicks
-        self._schemas = [_schema(side, kind) for kind, side in enumerate(self._sides)]
-        self._type_schemas = [Schema(dict.fromkeys(side.type, _NAME)) for side in self._sides]
+        self._untyped = [Schema(_types(side, kind)) for kind, side in enumerate(self._sides)]
+        self._type_alone = [Schema(dict.fromkeys(side.type, _NAME)) for side in self._sides]
+        self._typed = [
+            Schema(dict.fromkeys(side.type, _NAME) | _types(side, kind))
+            for kind, side in enumerate(self._sides)
+        ]
 
     def decode(
         self, values: Sequence[bytes | None], times_ms: NDArray[np.int64], sides: Sequence[int]
     ) -> Decoded:
         """`sides` is what the topic carries: 0 for impressions, CLICK for clicks, or both."""
         if len(sides) == 1 and not self._fields.typed:
-            return self._decode_side(values, times_ms, sides[0])
+            schema = self._untyped[sides[0]]
+            return self._to_rows(schema, *schema.read(values), times_ms, sides[0])
 
-        whole = Decoded(np.zeros(0, ROW))
         parts = []
+        malformed: dict[int, str] = {}
         unclaimed = np.arange(len(values))
-        untyped: dict[int, str] = {}
-        for side in sides:
-            ours, untyped = self._of_type([values[i] for i in unclaimed.tolist()], side, sides)
+        for kind in sides:
+            objects, failures = self._typed[kind].read(values)
+            ours, untyped = self._of_type(values, objects, failures, kind, len(sides) > 1)
             untyped = {int(unclaimed[i]): reason for i, reason in untyped.items()}
+            if not ours.all():
+                places = np.cumsum(ours) - 1
+                failures = {int(places[i]): reason for i, reason in failures.items() if ours[i]}
+                objects = list(compress(objects, ours.tolist()))
             picked, unclaimed = unclaimed[ours], unclaimed[~ours]
-            part = self._decode_side([values[i] for i in picked.tolist()], times_ms[picked], side)
+            values = [values[i] for i in np.flatnonzero(~ours).tolist()]
+            part = self._to_rows(self._typed[kind], objects, failures, times_ms[picked], kind)
             part.rows["offset"] = picked[part.rows["offset"]]
-            whole.malformed |= {int(picked[i]): reason for i, reason in part.malformed.items()}
+            malformed |= {int(picked[i]): reason for i, reason in part.malformed.items()}
             parts.append(part.rows)
-        rows = np.concatenate(parts, dtype=ROW)
-        whole.rows = rows.take(np.argsort(rows["offset"], kind="stable"))
-        whole.malformed |= untyped
-        whole.ignored = [i for i in unclaimed.tolist() if i not in untyped]
-        return whole
+        ignored = [i for i in unclaimed.tolist() if i not in untyped]
+        return Decoded(_in_order(parts), malformed | untyped, ignored)
 
     def _of_type(
-        self, values: Sequence[bytes | None], side: int, sides: Sequence[int]
+        self,
+        values: Sequence[bytes | None],
+        objects: list[Any],
+        failures: dict[int, str],
+        kind: int,
+        mixed: bool,
     ) -> tuple[NDArray[np.bool_], dict[int, str]]:
-        """Which values are events of this side, and why the type of some cannot be told."""
-        schema, paths = self._type_schemas[side], self._sides[side].type
-        objects, failures = schema.read(values)
-        types = Names()
-        codes = _codes(types, schema, objects, paths)
-        wanted = self._fields.click_types if side == CLICK else self._fields.impression_types
-        ours = np.array([name in wanted for name in types.known])
-        # On a topic of one side, an event without a type is of that side.
-        ours[ABSENT] = len(sides) == 1
-        absent = [] if ours[ABSENT] else np.flatnonzero(codes == ABSENT).tolist()
-        return ours[codes], {i: failures.get(i, f"`{_dotted(paths)}` is missing") for i in absent}
+        """Which values are events of this kind, and why the type of some cannot be told."""
+        types, paths = Names(), self._sides[kind].type
+        codes = _codes(types, self._typed[kind], objects, paths)
+        # An event of another type may use the same fields in other ways.
+        failed = list(failures)
+        again, unreadable = self._type_alone[kind].read([values[i] for i in failed])
+        codes[failed] = _codes(types, self._type_alone[kind], again, paths)
+        reasons = {failed[i]: reason for i, reason in unreadable.items()}
 
-    def _decode_side(
-        self, values: Sequence[bytes | None], times_ms: NDArray[np.int64], kind: int
+        wanted = self._fields.click_types if kind == CLICK else self._fields.impression_types
+        ours = np.array([name in wanted for name in types.known])
+        ours[ABSENT] = not mixed  # on a topic of one side, an event without a type is of that side
+        absent = np.flatnonzero(codes == ABSENT).tolist() if mixed else []
+        return ours[codes], {i: reasons.get(i, f"`{_dotted(paths)}` is missing") for i in absent}
+
+    def _to_rows(
+        self,
+        schema: Schema,
+        objects: list[Any],
+        malformed: dict[int, str],
+        times_ms: NDArray[np.int64],
+        kind: int,
     ) -> Decoded:
-        schema, side = self._schemas[kind], self._sides[kind]
-        objects, malformed = schema.read(values)
+        side = self._sides[kind]
 
         def refuse(wrong: NDArray[np.bool_], paths: Sequence[Path], fault: str) -> None:
             for index in wrong.nonzero()[0].tolist():
                 malformed.setdefault(index, f"`{_dotted(paths)}` {fault}")
 
-        rows = np.empty(len(values), ROW)
-        rows["offset"] = np.arange(len(values))
+        rows = np.empty(len(objects), ROW)
+        rows["offset"] = np.arange(len(objects))
         rows["time_ms"] = times_ms
         rows["reward"] = 1
         rows["flags"] = kind
@@ -139,21 +156,28 @@ class Decoder:
             holdouts = np.array(list(schema.column(objects, side.holdout[0])), np.bool_)
             rows["flags"][holdouts] |= HOLDOUT
         if side.time:
-            times = _times_ms(schema.column(objects, side.time[0]))
+            times = parse_times(schema.column(objects, side.time[0]))
             refuse(np.isnan(times), side.time, "is missing, or neither an epoch time nor ISO 8601")
             rows["time_ms"] = np.nan_to_num(times).clip(-1, limits.MAX_TIME_MS)
 
         return Decoded(np.delete(rows, list(malformed)) if malformed else rows, malformed)
 
 
-def _schema(side: Side, kind: int) -> Schema:
+def _in_order(parts: list[Table]) -> Table:
+    if len(parts) == 1:
+        return parts[0]
+    rows = np.concatenate([part.view(np.uint8) for part in parts]).view(ROW)
+    return rows.take(np.argsort(rows["offset"], kind="stable"))
+
+
+def _types(side: Side, kind: int) -> dict[Path, Any]:
     types: dict[Path, Any] = dict.fromkeys(side.impression_id, ID)
     types |= dict.fromkeys(side.experiment + side.arm, _NAME)
     types |= dict.fromkeys(side.holdout, bool | _EMPTY | None)
     types |= dict.fromkeys(side.time, Any)  # msgspec has no union of text and dates
     if kind == CLICK:
         types |= dict.fromkeys(side.reward, float | _EMPTY | None)
-    return Schema(types)
+    return types
 
 
 def _codes(
@@ -185,32 +209,6 @@ def _keys(
 
 def _rewards(values: Iterable[Any]) -> NDArray[np.float64]:
     return np.array([value if type(value) is float else 1.0 for value in values], np.float64)
-
-
-def _times_ms(values: Iterable[Any]) -> NDArray[np.float64]:
-    """NaN for what is no time. The unit of an epoch time is the one that puts it after 1973."""
-    times = np.array([v if type(v) is float else _epoch(v) for v in values], np.float64)
-    times[np.isinf(times)] = np.nan
-    units = np.searchsorted(_NEXT_UNIT_FROM, times, side="right")
-    times = times.clip(-1) * _UNITS_MS[units]
-    return times.round()
-
-
-def _epoch(value: object) -> float:
-    """From a number, also in quotes, or a date, which is in UTC unless it says otherwise."""
-    try:
-        if type(value) is int:
-            return float(value)
-        if type(value) is str:
-            if value.replace(".", "", 1).isdigit():
-                return float(value)
-            value = datetime.fromisoformat(value)
-        if type(value) is datetime:
-            seconds = (value if value.tzinfo else value.replace(tzinfo=UTC)).timestamp()
-            return min(seconds, limits.MAX_TIME_MS / 1000)
-    except (ValueError, OverflowError):
-        pass
-    return math.nan
 
 
 def _dotted(paths: Sequence[Path]) -> str:

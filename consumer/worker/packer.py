@@ -29,6 +29,8 @@ _WARN_INTERVAL_S = 60.0
 
 
 class Packer:
+    _shards: NDArray[np.int16]  # by code of experiment
+
     def __init__(self, settings: Settings, outbox: Outbox, clock: Clock) -> None:
         self._settings, self._outbox, self._clock = settings, outbox, clock
         self._layout = Layout(settings.name)
@@ -96,7 +98,7 @@ class Packer:
 
     def _forget_names(self) -> None:
         self._decoder = event_decoder(self._settings)
-        self._shards: NDArray[np.int16] = np.zeros(0, np.int16)  # by code of experiment
+        self._shards = np.zeros(0, np.int16)
 
     def _take(self, cursor: Cursor, rows: Table) -> None:
         follow(cursor.tracks, rows, self._clock.wall_ms(), self._settings.rules.grace_ms)

@@ -2,6 +2,7 @@
 
 import argparse
 import base64
+import re
 import secrets
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -49,6 +50,7 @@ class Broker:
         self._format_arguments = format_arguments
         self._java_options = java_options
         self._child: Child | None = None
+        self._log_start = 0
 
     def __enter__(self) -> Self:
         return self.start()
@@ -75,6 +77,7 @@ class Broker:
         if not port_is_free(self.port):
             raise UcbError(f"port {self.port} is in use or not allowed: choose another")
         self.data_dir.mkdir(parents=True, exist_ok=True)
+        self._log_start = self.log.stat().st_size if self.log.exists() else 0
         lines = (f"{key}={value}\n" for key, value in self.properties.items())
         (self.data_dir / "server.properties").write_text("".join(lines))
         if not (self.data_dir / "topics" / "meta.properties").exists():
@@ -98,9 +101,11 @@ class Broker:
             self._child.kill()
 
     def failure(self, what: str) -> UcbError:
-        lines = self.log.read_text(errors="replace").splitlines()
-        causes = [line for line in lines if "Exception" in line and not line.startswith("\t")]
-        cause = f": {causes[-1]}" if causes else ""
+        since_launch = self.log.read_bytes()[self._log_start :].decode(errors="replace")
+        thrown = re.search(
+            r"^(?:Exception in .*? )?[\w.$]+(?:Exception|Error): (.*)", since_launch, re.M
+        )
+        cause = f": {thrown[1]}" if thrown else ""
         return UcbError(f"Kafka {what}{cause} (its log is {self.log})")
 
     def _format(self) -> None:

@@ -7,7 +7,6 @@ from contextlib import closing, contextmanager
 from typing import Any
 
 from kafka import KafkaAdminClient, TopicPartition, errors
-from kafka.net.compat import KafkaNetClient
 from kafka.protocol.producer import ProduceRequest
 
 from consumer import UcbError, client_options
@@ -26,7 +25,8 @@ class Sender:
         self._options = _DEFAULTS | client_options("admin", bootstrap_servers, kafka)
         self._turns: dict[str, Iterator[int]] = {}
         with self._explained():
-            self._client = KafkaNetClient(**self._options)
+            # The connection pool under each of the library's clients: a KafkaNetClient.
+            self._client = self._options["kafka_client"](**self._options)
             self._client.check_version(timeout_ms=_TIMEOUT_MS)
 
     def close(self) -> None:

@@ -120,7 +120,7 @@ def starts(rig, args):
 
 
 def produce(rig, args):
-    for rate in 170_000, 10_000_000:  # impressions; with their clicks, the first is over 200,000
+    for rate in 200_000, 10_000_000:  # impressions a second, to which their clicks add
         with rig.fresh_name() as name:
             create_inputs(rig.address, name, 4, 4)
             with Worker(rig.address, name) as worker:

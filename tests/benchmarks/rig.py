@@ -25,7 +25,8 @@ from tests.support.producing import Tail, connection, create_topics
 
 SAMPLE_INTERVAL_S = 0.002
 BURST_BYTES = 200_000  # more than the broker ever writes between two samples, except in a fetch
-STALL_S = 240
+START_TIMEOUT_S = 240
+SILENCE_TIMEOUT_S = 45
 
 
 class Arm(msgspec.Struct, gc=False):
@@ -132,19 +133,20 @@ def open_rig(data_dir=None, group_delay_ms=0):
 def await_counts(decisions, expected, running):
     """When the last decision short of its true counts arrived, and when the last true one did."""
     lacking, last = set(expected), {}
-    last_partial = now = heard = time.perf_counter()
+    last_partial = now = time.perf_counter()
+    deadline = now + START_TIMEOUT_S
     while lacking:
         messages = decisions.poll(0.05)
         now = time.perf_counter()
         for message in messages:
-            decision, heard = decode(message.value()), now
+            decision, deadline = decode(message.value()), now + SILENCE_TIMEOUT_S
             counts = last[decision.experiment] = decision.counts()
             if counts == expected[decision.experiment]:
                 lacking.discard(decision.experiment)
             else:
                 lacking.add(decision.experiment)
                 last_partial = now
-        if not messages and (now - heard > STALL_S or not all(each.running for each in running)):
+        if not messages and (now > deadline or not all(each.running for each in running)):
             experiment = min(lacking)
             raise AssertionError(
                 f"{len(lacking)} experiments never had the true counts. {experiment} has "

@@ -33,6 +33,8 @@ def test_the_broker_dies_with_its_command_and_comes_back_with_its_data(tmp_path)
 
     with Broker(folder, port):
         assert [message.value() for message in read(address, "kept")] == [b"one", b"two"]
+        with pytest.raises(UcbError, match=r"did not start: .*lock"):
+            Broker(folder).start()
 
 
 def test_a_port_in_use_is_named(tmp_path):

@@ -7,6 +7,7 @@ from typing import NamedTuple
 WINDOW_MS, GRACE_MS = 60_000, 10_000
 SETTINGS = {"window": "60s", "grace": "10s"}
 START_MS = 1_700_000_000_000
+YEAR_2099_MS = 4_070_908_800_000
 
 
 class Event(NamedTuple):

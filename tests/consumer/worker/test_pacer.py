@@ -1,0 +1,64 @@
+import random
+from bisect import bisect_right
+from collections import defaultdict
+from itertools import pairwise
+
+import pytest
+
+from consumer.worker.pacer import Pacer
+
+INTERVAL_S = 0.1
+
+
+def play(changes, seconds, seed=0):
+    """Sleep as the pacer asks, waking early at times. `changes(now_s)` gives (name, lane) pairs."""
+    pacer, rng = Pacer(INTERVAL_S), random.Random(seed)
+    now_s, sent, changed_s = 0.0, defaultdict(list), {}
+    while now_s < seconds or pacer.wait_s(now_s) < float("inf"):
+        for name, lane in changes(now_s) if now_s < seconds else ():
+            pacer.queue(name, lane)
+            changed_s[name] = now_s
+        for name in pacer.due(now_s):
+            sent[name].append(now_s)
+        now_s += min(pacer.wait_s(now_s) + 1e-6, rng.uniform(0.001, 0.02))
+    return sent, changed_s
+
+
+def test_a_quiet_experiment_goes_at_once():
+    pacer = Pacer(INTERVAL_S)
+    for now_s in 5.0, 5.2, 60.0:
+        pacer.queue("quiet", 0)
+        assert pacer.wait_s(now_s) == 0
+        assert list(pacer.due(now_s)) == ["quiet"]
+
+
+def test_a_busy_experiment_goes_once_an_interval():
+    sent, _ = play(lambda now_s: [("busy", 0)], seconds=5)
+    gaps_s = [later - earlier for earlier, later in pairwise(sent["busy"])]
+    assert INTERVAL_S - 1e-9 <= min(gaps_s) <= max(gaps_s) <= 1.3 * INTERVAL_S
+
+
+@pytest.mark.parametrize("experiments", [50, 3_000])
+def test_at_most_a_thousand_go_in_any_second_and_every_last_change_goes(experiments):
+    rng = random.Random(experiments)
+
+    def changes(now_s):  # with a lull, in which tokens could pile up
+        return [(f"e{rng.randrange(experiments)}", 0) for _ in range(0 if 2 < now_s < 7 else 100)]
+
+    sent, changed_s = play(changes, seconds=10)
+    times_s = sorted(time_s for times_s in sent.values() for time_s in times_s)
+    busiest = max(bisect_right(times_s, time_s + 1) - i for i, time_s in enumerate(times_s))
+    assert min(900, 8 * experiments) < busiest <= 1_000
+    assert all(sent[name][-1] >= time_s for name, time_s in changed_s.items())
+
+
+def test_a_flood_of_learnt_names_does_not_starve_declared_experiments():
+    def changes(now_s):
+        flood = [(f"{now_s}-{number}", "learnt") for number in range(30)]
+        return flood + [(f"declared-{number}", "declared") for number in range(20)]
+
+    sent, _ = play(changes, seconds=3)
+    for number in range(20):
+        times_s = [0, *sent[f"declared-{number}"]]
+        assert times_s[-1] > 2.9
+        assert max(later - earlier for earlier, later in pairwise(times_s)) < 2 * INTERVAL_S

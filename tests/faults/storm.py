@@ -1,0 +1,160 @@
+"""A world in which a seed chooses the traffic, the order of all steps, and the faults."""
+
+from collections import Counter
+from unittest.mock import patch
+
+from msgspec import structs
+
+from consumer.kafka.log import UnavailableError
+from tests.faults.invariants import MANAGED, finish
+from tests.faults.memory_cluster import Fate
+from tests.faults.mishaps import MISHAPS
+from tests.faults.world import LAYOUT, STAGES, World
+from tests.support.recount import GRACE_MS, WINDOW_MS, Event, traffic
+from tests.support.shards import RULES
+
+TICKS = 24
+
+_LAYOUTS = [
+    {"impression_topics": ("impressions",), "click_topics": ("clicks",)},
+    {"impression_topics": ("impressions",), "click_topics": ("clicks",)},
+    {"impression_topics": ("events",), "click_topics": ("events",)},
+    {"impression_topics": ("events",), "click_topics": ("clicks", "events")},
+]
+_OTHER_RULES = structs.replace(RULES, defaults=structs.replace(RULES.defaults, policy="ucb1"))
+_RATES = 0.001, 0.003, 0.003  # of a crash, a failure and a freeze, for each call
+# The calls around which the narrowest races lie are also the rarest.
+_PERIL = {"trim": 10, "commit": 2, "committed": 2, "wait": 2}
+
+
+class Storm(World):
+    def __init__(self, seed, trace=lambda line: None):
+        super().__init__(seed, inputs={}, **self._choose_settings(seed))
+        self.trace, self.struck = trace, Counter()
+        rng = self.rng
+        for topic in sorted({*self.settings.impression_topics, *self.settings.click_topics}):
+            self.kafka.create(topic, rng.randint(1, 3))
+        self._unsent = traffic(seed, 200, span_ms=5 * WINDOW_MS, experiments=2)
+        self._batch = len(self._unsent) // (TICKS - 4) + 1
+        self.now_ms = max(event.time_ms for event in self._unsent) + GRACE_MS
+        # Each seed leaves some faults out, so that the others get to run their course.
+        self._mishaps = [mishap for mishap in MISHAPS if rng.random() < 0.6] or MISHAPS
+        self._crash, self._refuse, self._freeze = (rng.choice([0, r, 3 * r]) for r in _RATES)
+        self._failure, self._deafness = rng.choice([0, 0.02, 0.1]), rng.choice([0, 0.5, 0.8])
+        self._crew, self._ticks, self._depth = rng.randint(1, 3), 0, 0
+        self._raging = True
+
+    def run(self):
+        # Small pieces, so that two writers' snapshots can interleave.
+        with patch("consumer.wire.snapshot.PIECE_BYTES", 800), self.feed_on_this_clock():
+            while self._ticks < TICKS:
+                self._tick()
+            self._raging = False
+            self.trace("the storm is over")
+            self.stalled.clear()
+            self._staff()
+            self.produce(self._unsent)
+            for log in map(self.kafka.log, self.inputs):
+                if log.transaction is not None:
+                    log.finish()
+            finish(self)
+
+    def note(self, fault, detail=""):
+        self.struck[fault] += 1
+        self.trace(f"{'  ' * self._depth}tick {self._ticks}: {fault} {detail}")
+
+    def on_call(self, process, name):
+        if not self._raging:
+            return
+        draw = self.rng.random() / _PERIL.get(name, 1)
+        if draw >= self._crash + self._refuse + self._freeze:
+            return
+        where = f"{process.stepping} of worker {self.processes.index(process)} at {name}"
+        if draw < self._crash:
+            self.note("crash", where)
+            process.kill()
+        elif draw < self._crash + self._refuse:
+            self.note("failed call", where)
+            raise UnavailableError("the request timed out")
+        elif self._depth < 2:
+            self.note("freeze", where)
+            self._run_without(process)
+
+    def fate(self, partition):
+        if not self._raging:
+            return Fate.PROMPT
+        if self.rng.random() >= self._failure:
+            return Fate.SLOW if self.rng.random() < 0.3 else Fate.PROMPT
+        fate = self.rng.choice([Fate.LOST, Fate.UNACKNOWLEDGED, Fate.LATE])
+        self.note(f"{fate.name.lower()} send", partition)
+        return fate
+
+    def portion(self, partition, available):
+        whole = not self._raging or self.rng.random() < 0.7
+        return available if whole else self.rng.randrange(available)
+
+    def hears_of_rebalance(self, process):
+        if self._raging and self.rng.random() < self._deafness:
+            self.note("zombie step", process.stepping)
+            return False
+        return True
+
+    def _tick(self):
+        rng = self.rng
+        self._ticks += 1
+        self.pass_time(rng.choice([0.2, 1, 1, 3]))
+        self._staff()
+        if LAYOUT.dead_letters in self.kafka.topics and rng.random() < 0.5:
+            mishap = rng.choice(self._mishaps)
+            if mishap(self) is not False:
+                self.note(mishap.__name__.replace("_", " "))
+        self._send_traffic()
+        self._staff()
+        steps = [(process, stage) for process in self.living for stage in STAGES]
+        rng.shuffle(steps)
+        for process, stage in steps:
+            process.step(stage)
+            if stage == "decide":  # restoring and saving take many steps
+                for _ in range(6):
+                    if _has_task(process):
+                        process.step(stage)
+            if self.in_flight and rng.random() < 0.3:
+                self.in_flight.pop(rng.randrange(len(self.in_flight))).land()
+
+    def _run_without(self, process):
+        self._depth += 1
+        if self.rng.random() < 0.7:
+            process.lose_session()
+        for _ in range(self.rng.randint(1, 6)):
+            self._tick()
+        self._depth -= 1
+
+    def _staff(self):
+        while len(self.living) < self._crew:
+            # As in a rolling deploy, some workers have other settings.
+            rules = _OTHER_RULES if self.rng.random() < 0.2 else RULES
+            self.start(rules=rules).skew_ms = self.rng.randint(-3_000, 3_000)
+
+    def _send_traffic(self):
+        rng, count = self.rng, self.rng.randrange(2 * self._batch)
+        batch, self._unsent = self._unsent[:count], self._unsent[count:]
+        if batch:
+            # Traffic that stops leaves a stale decision uncovered by any later one.
+            for name in MANAGED, f"brief-{self._ticks // 5}":
+                batch.append(Event(False, name, rng.choice("ab"), None, batch[-1].time_ms))
+        self.produce(batch)
+        if rng.random() < 0.3:
+            self.produce_bad(rng.choice(self.inputs), rng.choice(["malformed", "unreadable_batch"]))
+
+    @staticmethod
+    def _choose_settings(seed):
+        return {
+            "shards": 1 + seed % 3,
+            "snapshot_interval_ms": (0, 3_000, 10_000, 10_000, 60_000)[seed % 5],
+            **_LAYOUTS[seed % len(_LAYOUTS)],
+        }
+
+
+def _has_task(process):
+    custodies = process.worker.decide.custodies.values() if process.worker.decide else ()
+    return any(custody.saving or not custody.live for custody in custodies)

@@ -1,0 +1,181 @@
+"""Snapshots and trimming never cost a count, and state that cannot be trusted stops the worker."""
+
+from collections import deque
+
+import pytest
+
+from consumer.errors import StateError
+from consumer.kafka.log import Partition, UnavailableError
+from consumer.wire import journal, snapshot
+from consumer.wire.envelope import Envelope
+from consumer.worker.decide import Decide
+from consumer.worker.recovery import Archive
+from consumer.worker.worker import Worker
+from tests.faults.cuts import Cut, fails_without
+from tests.faults.invariants import finish
+from tests.faults.memory_cluster import MemoryCluster
+from tests.faults.world import LAYOUT, World
+from tests.support.recount import traffic
+from tests.support.shards import new_shard
+
+EVENTS = traffic(seed=0, count=900)
+JOURNAL, SNAPSHOTS = Partition(LAYOUT.journal, 0), Partition(LAYOUT.snapshots, 0)
+
+
+def trimmed_world():
+    """One shard, whose journal has been trimmed."""
+    world = World(shards=1)
+    world.now_ms = EVENTS[-1].time_ms
+    world.start()
+    world.produce(EVENTS[:300])
+    world.settle()
+    assert world.kafka.log(JOURNAL).start > 0
+    return world
+
+
+def bare_archive():
+    world = World(shards=1)
+    cluster = MemoryCluster(world.kafka)
+    cluster.create(LAYOUT.specs(1), None)
+    for _ in range(30):
+        world.kafka.log(JOURNAL).append(b"")
+    return world, cluster, Archive(cluster, LAYOUT, "epoch", 0)
+
+
+def complete(task):
+    deque(task, maxlen=0)
+
+
+@fails_without(
+    reading_back=Cut(Archive.save, "if not any(", "if False and not any("),
+)
+def test_the_journal_is_kept_until_its_snapshot_has_been_read_back():
+    world, cluster, archive = bare_archive()
+    saving = archive.save(cluster.writer(), new_shard(), 10, "only")
+    next(saving)
+    world.kafka.log(SNAPSHOTS).hidden.add(1)  # acknowledged, and yet lost
+    try:
+        complete(saving)
+    except UnavailableError as error:
+        assert "read back" in str(error)
+    complete(archive.restore())
+
+
+@fails_without(
+    sparing_unfinished_snapshots=Cut(
+        Archive.save,
+        "attempts if attempt.offset",
+        "attempts if attempt.complete and attempt.offset",
+    ),
+    sparing_later_snapshots=Cut(
+        Archive.save, "if attempt.offset >= offset)", "if attempt.offset == offset)"
+    ),
+)
+def test_a_zombies_trim_spares_a_later_snapshot_that_began_before_its_own():
+    world, cluster, archive = bare_archive()
+    first, *rest = snapshot.encode(new_shard(), "epoch", 20, "owner")
+    world.kafka.log(SNAPSHOTS).append(first)
+
+    def owner_finishes(call):
+        while call == "trim" and rest:
+            world.kafka.log(SNAPSHOTS).append(rest.pop(0))
+            world.kafka.log(JOURNAL).trim(20)
+
+    cluster.network.call = owner_finishes
+    complete(archive.save(cluster.writer(), new_shard(), 10, "zombie"))
+    assert not rest
+    complete(archive.restore())
+
+
+@fails_without(
+    restoring_again=Cut(
+        Decide._restore_again,
+        "member.drop(partition)",
+        "member.seek(partition, self._cluster.offsets([partition], 'start')[partition]); continue",
+    )
+)
+def test_a_worker_that_wakes_behind_a_trim_restores_again():
+    world = trimmed_world()
+    sleeper, other = world.living[0], world.start()
+    sleeper.lose_session()
+    world.produce(EVENTS[300:])
+    for _ in range(20):
+        world.turn(processes=[other])
+    assert world.kafka.log(JOURNAL).start > sleeper.worker.decide.custodies[0].offset
+    other.stop()
+    finish(world)
+
+
+def assert_stops_and_writes_nothing(world, message):
+    world.living[0].stop()
+    writes = world.kafka.writes
+    world.start()
+    with pytest.raises(StateError, match=message):
+        for _ in range(20):
+            world.turn()
+    assert world.kafka.writes == writes
+
+
+@fails_without(stopping=Cut(Archive.restore, "if offset < start:", "offset = start\n    if False:"))
+def test_a_journal_that_no_snapshot_reaches_stops_the_worker():
+    world = trimmed_world()
+    snapshots = world.kafka.log(SNAPSHOTS)
+    snapshots.trim(snapshots.end)
+    assert_stops_and_writes_nothing(world, "no snapshot in .* reaches that far")
+
+
+def test_a_journal_that_ends_before_its_snapshot_stops_the_worker():
+    world = trimmed_world()
+    log = world.kafka.log(JOURNAL)
+    del log.history[log.start - 1 :]
+    assert_stops_and_writes_nothing(world, "Kafka has lost records")
+
+
+def from_a_later_release(record):
+    return record[:4] + b"\x02" + record[5:]
+
+
+VERSION_CHECK = Cut(Envelope.open, "version != self.version", "False")
+
+
+@fails_without(
+    the_version_check=VERSION_CHECK,
+    reading_before_writing=Cut(Worker.step_ingest, " and self.decide.started", ""),
+)
+def test_a_journal_of_an_unknown_format_stops_the_worker():
+    world = trimmed_world()
+    log = world.kafka.log(JOURNAL)
+    assert journal.decode(log.history[0].value)
+    log.append(from_a_later_release(log.history[0].value))
+    assert_stops_and_writes_nothing(world, "journal format version 2")
+
+
+@fails_without(the_version_check=VERSION_CHECK)
+def test_a_snapshot_of_an_unknown_format_stops_the_worker():
+    world = trimmed_world()
+    log = world.kafka.log(SNAPSHOTS)
+    log.append(from_a_later_release(log.history[0].value))
+    assert_stops_and_writes_nothing(world, "snapshot format version 2")
+
+
+def test_a_journal_created_again_stops_the_worker():
+    world = trimmed_world()
+    world.kafka.delete(LAYOUT.journal)
+    world.kafka.create(LAYOUT.journal, 1)
+    world.produce(EVENTS[300:])
+    with pytest.raises(StateError, match="was deleted and created again"):
+        world.settle()
+    assert world.kafka.log(JOURNAL).end == 0
+
+
+def test_counts_are_exact_where_nothing_may_be_trimmed():
+    world = World(shards=1)
+    world.now_ms, world.kafka.may_trim = EVENTS[-1].time_ms, False
+    for part in EVENTS[:450], EVENTS[450:]:
+        process = world.start()
+        world.produce(part)
+        world.settle()
+        assert process.worker.view().shards[0].trim_denied
+        process.kill()
+    world.start()
+    finish(world)

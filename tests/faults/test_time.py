@@ -1,0 +1,250 @@
+"""Counts do not depend on when, or in what order, the input is read. `finish` recounts them."""
+
+import pytest
+from msgspec import structs
+
+from consumer.core.progress import follow
+from consumer.core.sources import Sources
+from consumer.kafka.log import Partition
+from consumer.worker.inputs import Inputs
+from tests.faults.cuts import Cut, fails_without
+from tests.faults.invariants import finish, owned_shards, published
+from tests.faults.world import World
+from tests.support.recount import START_MS, WINDOW_MS, YEAR_2099_MS, Event, traffic
+from tests.support.shards import RULES
+
+HOURS = traffic(seed=1, count=6_000, span_ms=180 * WINDOW_MS)
+MINUTES = traffic(seed=2, count=2_500)
+MIXED = {"impression_topics": ("events",), "click_topics": ("events",), "inputs": {"events": 3}}
+PARTLY_MIXED = MIXED | {"click_topics": ("clicks", "events"), "inputs": {"events": 2, "clicks": 1}}
+SPARE = Partition("clicks", 1)
+
+
+def started(**settings):
+    world = World(**settings)
+    world.start()
+    world.settle()
+    return world
+
+
+def with_backlog(events, **settings):
+    world = World(**settings)
+    world.now_ms += 200 * WINDOW_MS
+    world.portion = lambda at, available: available if "." in at.topic else min(available, 20)
+    world.produce(events)
+    return world
+
+
+def split_by_side(world):
+    """Two workers, of which the second reads the clicks."""
+    world.kafka.assign = lambda at, members: members[-(at.topic == "clicks")]
+    return world.start(), world.start()
+
+
+def all_but(world, partition):
+    return [each for each in world.inputs if each != partition]
+
+
+def pending(world):
+    return sum(shard.join.pending for shard in owned_shards(world).values())
+
+
+@pytest.mark.parametrize("topics", [{}, MIXED, PARTLY_MIXED], ids=["apart", "mixed", "partly"])
+def test_hours_of_backlog_count_as_they_did_live(topics):
+    live, late = started(**topics), with_backlog(HOURS, **topics)
+    live.play(HOURS, per_turn=50)
+    late.start()
+    for world in live, late:
+        finish(world)
+        assert len(published(world)) > 5
+    assert published(late)["experiment-0"] == published(live)["experiment-0"]
+
+
+@pytest.mark.parametrize("last", ["impressions", "clicks"])
+def test_one_side_of_a_backlog_is_read_whole_before_the_other(last):
+    world = with_backlog(HOURS)
+    world.portion = lambda at, available: available
+    world.stalled = set(world.kafka.partitions(last))
+    process = world.start()
+    for _ in range(10):
+        world.turn()
+    assert process.worker.view().records_read == sum(e.click != (last == "clicks") for e in HOURS)
+    world.stalled.clear()
+    finish(world)
+
+
+@fails_without(
+    pausing=Cut(Inputs.too_far_ahead, "if not fronts_ms:", "if True:"),
+    pausing_for_other_workers=Cut(Inputs.too_far_ahead, "self._all.items()", "self.own.items()"),
+)
+def test_a_backlog_fits_in_memory_when_a_slow_worker_has_the_clicks():
+    world = with_backlog(HOURS, rules=structs.replace(RULES, max_pending=1_500))
+    fast, _ = split_by_side(world)
+    for turn in range(200):
+        world.turn(processes=[fast] if turn % 8 else None)
+    finish(world)
+    assert not any(shard.join.evicted for shard in owned_shards(world).values())
+
+
+def test_impressions_and_clicks_are_read_live_by_different_workers():
+    world = World()
+    processes = split_by_side(world)
+    world.play(MINUTES)
+    finish(world)
+    sides = [{topic for topic, _ in process.worker.view().lag} for process in processes]
+    assert sorted(map(sorted, sides)) == [["clicks"], ["impressions"]]
+
+
+@fails_without(lifting=Cut(Inputs.survey, "self._lift()", "pass"))
+def test_an_empty_or_quiet_partition_does_not_hold_stream_time():
+    for early in 0, 300:
+        world = started()
+        world.play(MINUTES[:early])
+        world.play(MINUTES[early:2_000], among=all_but(world, SPARE))
+        assert pending(world) < 600
+        world.play(MINUTES[2_000:])
+        finish(world)
+
+
+@fails_without(
+    reading_to_the_end_first=Cut(Inputs._lift, "self._offset(partition) >= lift.end", "True"),
+    asking_for_the_end_afresh=Cut(
+        Inputs._lift,
+        'self._cluster.offsets(self.own, "end")',
+        "{at: self._ends.get(at, 0) for at in self.own}",
+    ),
+)
+def test_a_partition_that_was_caught_up_before_an_outage_holds_stream_time():
+    world = started()
+    world.play(MINUTES[:300])
+    world.settle()
+    world.stalled = {SPARE}
+    world.once("poll", lambda process: world.produce(MINUTES[300:]), stage="ingest")
+    world.now_ms += 20 * WINDOW_MS
+    for _ in range(5):
+        world.turn()
+    world.stalled.clear()
+    finish(world)
+
+
+@fails_without(the_high_watermark=Cut(Inputs._lift, '"end"', '"stable"'))
+def test_an_open_transaction_holds_stream_time():
+    world = started()
+    world.kafka.log(SPARE).begin()
+    world.play(MINUTES)
+    world.kafka.log(SPARE).finish()
+    finish(world)
+
+
+@fails_without(
+    keeping_the_sides_apart=Cut(Inputs._lift, ", axis=0)", ").repeat(2)"),
+    exempting_silent_partitions=Cut(Inputs.too_far_ahead, " if self._behind(at)", ""),
+)
+def test_one_sides_producer_is_down_for_many_windows():
+    for down in False, True:
+        world = started()
+        world.play(MINUTES[:300])
+        world.play([event for event in MINUTES[300:] if event.click != down])
+        world.settle()
+        assert world.living[0].worker.view().records_read == len(world.events)
+        world.play([event for event in MINUTES[300:] if event.click == down])
+        finish(world)
+
+
+def test_clicks_that_come_windows_behind_the_rest_of_their_side_are_dropped_by_name():
+    """This breaks the condition on order, so they cannot join. But none vanishes."""
+    world = started()
+    delayed = [event for event in MINUTES[:500] if event.click and event.impression_id][:20]
+    world.play([e for e in MINUTES if e not in delayed], among=all_but(world, SPARE))
+    world.produce([event for event in MINUTES if event in delayed], [SPARE])
+    world.events = [e._replace(impression_id="none") if e in delayed else e for e in world.events]
+    finish(world)
+
+
+@fails_without(listing_every_partition=Cut(Inputs.progress, "self._all", "self.own"))
+def test_a_partition_that_nobody_has_reported_holds_stream_time():
+    world = with_backlog(MINUTES)
+    world.portion = lambda at, available: available
+    hung = world.start().cluster.chunk_member("ucb.ingest", ["clicks"])
+    world.kafka.assign = lambda at, members: members[0 if at == SPARE else -1]
+    hung.rebalanced()
+    for _ in range(10):
+        world.turn()
+    hung.close()
+    finish(world)
+
+
+@fails_without(retiring=Cut(Sources.report, "RETIRE_AFTER_MS", "10**15"))
+def test_a_topic_that_is_no_longer_read_stops_holding_stream_time():
+    world = started(
+        click_topics=("clicks", "old"), inputs={"impressions": 2, "clicks": 1, "old": 1}
+    )
+    world.play(MINUTES[:1_000])
+    world.settle()
+    world.living[0].stop()
+    world.settings = world.start(click_topics=("clicks",)).settings
+    world.play(MINUTES[1_000:])
+    finish(world)
+
+
+def with_wild_times(time_ms, burst):
+    """MINUTES as it is sent, and as it should be counted, with some pairs from a broken clock."""
+    sent, meant = list(MINUTES), list(MINUTES)
+    for at in range(2_000, 0, -400):
+        true_ms = MINUTES[at].time_ms
+        ids = [f"wild-{at}-{number}" for number in range(burst)]
+        for click, place in (True, at + 100), (False, at):  # about 25 seconds apart
+            events = [Event(click, "wild", "a", id_, true_ms + 25_000 * click) for id_ in ids]
+            meant += events
+            sent[place:place] = [event._replace(time_ms=time_ms) for event in events]
+    return sent, meant
+
+
+def assert_wild_times_change_nothing(time_ms, burst):
+    sent, meant = with_wild_times(time_ms, burst)
+    live, late = started(), with_backlog(sent)
+    live.play(sent)
+    late.start()
+    for world in live, late:
+        world.events = list(meant)
+        finish(world)
+
+
+@pytest.mark.parametrize("burst", [1, 30])
+@pytest.mark.parametrize("time_ms", [0, YEAR_2099_MS], ids=["1970", "2099"])
+def test_wild_times_change_no_count(time_ms, burst):
+    assert_wild_times_change_nothing(time_ms, burst)
+
+
+@fails_without(
+    ignoring_the_future=Cut(follow, "now_ms + grace_ms", "1 << 62"),
+    counting_it_at_the_partitions_progress=Cut(
+        follow, "first_sane_ms if progress == UNKNOWN else progress", "now_ms"
+    ),
+)
+def test_a_burst_from_the_future_joins_events_with_true_times():
+    sent, meant = with_wild_times(YEAR_2099_MS, 30)
+    clicks = {event.impression_id: event for event in meant if event.click}
+    sent = [clicks[e.impression_id] if e.click and e.experiment == "wild" else e for e in sent]
+    world = with_backlog(sent)
+    world.events = meant
+    world.start()
+    finish(world)
+
+
+@fails_without(a_running_maximum=Cut(follow, "max(progress, min(", "max(UNKNOWN, min("))
+def test_a_burst_from_1970_does_not_turn_progress_back():
+    assert_wild_times_change_nothing(0, 30)
+
+
+@fails_without(
+    the_least_of_three=Cut(follow, "min(row.time_ms, last, before)", "row.time_ms"),
+)
+def test_single_times_that_are_wrong_but_past_move_nothing():
+    events = list(MINUTES)
+    for click in False, True:
+        events.insert(200, Event(click, "wild", "a", None, START_MS + 100 * WINDOW_MS))
+    world = started()
+    world.now_ms += 200 * WINDOW_MS
+    world.play(events)
+    finish(world)

@@ -44,7 +44,6 @@ def check(world):
         assert stored(owned[number]) == stored(unbroken), "an owner's shard is not its journal's"
         restored = _restore(world, number, commands)
         assert stored(restored) == stored(unbroken), "a restored shard is not its journal's"
-        assert not unbroken.join.pending, "entries never expired"
 
     totals, dropped = recount([event for event in world.events if event.experiment != MANAGED])
     dropped += world.others
@@ -56,6 +55,7 @@ def check(world):
     assert found == {name: arms for name, arms in totals.items() if arms or name == MANAGED}, (
         f"the last decisions have {found}, and a recount has {totals}"
     )
+    assert not any(shard.join.pending for shard in owned.values()), "entries never expired"
     assert drops(world) == +dropped, f"dropped {drops(world)}, and a recount has {+dropped}"
     letters = {record.value for record in world.logs(LAYOUT.dead_letters)[0].history}
     assert letters == world.bad_values, "dead letters are missing"

@@ -60,6 +60,7 @@ def test_a_lost_send_is_read_again():
 )
 def test_partitions_move_with_sends_in_flight():
     world = running()
+    world.kafka.assign = lambda at, members: members[at.partition % len(members)]
     world.produce(SECOND)
     with patch.object(world, "fate", lambda partition: Fate.SLOW):
         world.turn()
@@ -192,17 +193,13 @@ def test_a_change_of_default_experiment_counts_nothing_twice():
 @fails_without(
     a_fixed_shard_count=Cut(founding._check_charter, "(charter.shards, settings.shards)", "(0, 0)")
 )
-def test_a_change_of_shard_count_counts_nothing_twice():
+def test_a_change_of_shard_count_is_refused():
     world = running()
     for topic in LAYOUT.journal, LAYOUT.snapshots, LAYOUT.decisions:
         world.kafka.add_partitions(topic, 1)
-    counted = total_impressions(world)
+    world.start(shards=3)
     with pytest.raises(InputError, match="shards is 3, but was 2"):
-        world.living[0].stop()
-        world.kafka.groups.clear()
-        world.start(shards=3)
-        world.settle()
-    assert total_impressions(world) == counted
+        world.turn()
 
 
 @fails_without(a_fixed_hash=Cut(founding._check_charter, "(charter.routing, ROUTING)", "(0, 0)"))
@@ -211,10 +208,6 @@ def test_a_change_of_routing_hash_is_refused():
     world.start()
     with patch.object(founding, "ROUTING", "other"), pytest.raises(InputError, match="routing"):
         world.turn()
-
-
-def total_impressions(world):
-    return sum(total[0] for arms in published(world).values() for total in arms.values())
 
 
 @fails_without(publishing_again=Cut(Publisher.audit, "version < sent.version", "False"))

@@ -157,6 +157,7 @@ def test_clicks_that_come_windows_behind_the_rest_of_their_side_are_dropped_by_n
     delayed = [event for event in MINUTES[:500] if event.click and event.impression_id][:20]
     world.play([e for e in MINUTES if e not in delayed], among=all_but(world, SPARE))
     world.produce([event for event in MINUTES if event in delayed], [SPARE])
+    world.settle()
     world.events = [e._replace(impression_id="none") if e in delayed else e for e in world.events]
     finish(world)
 

@@ -14,7 +14,7 @@ from producer_sim.sender import Sender
 from producer_sim.traffic import Events, Traffic
 
 STEP_S = 0.02
-MAX_STEP_IMPRESSIONS = 50_000  # past this the simulated clock falls behind, and memory stays small
+ENCODED_AT_ONCE = 20_000  # events
 NEW_TOPIC_PARTITIONS = 4
 
 
@@ -55,20 +55,18 @@ class Feed:
                 time.sleep(max(0, started + elapsed_s + STEP_S - time.monotonic()))
                 elapsed_s = time.monotonic() - started
                 for traffic in self.traffic:
-                    longest_ms = (
-                        1000 * MAX_STEP_IMPRESSIONS / traffic.scenario.impressions_per_second
-                    )
-                    until_ms = min(1000 * min(elapsed_s, end_s), traffic.elapsed_ms + longest_ms)
-                    due = traffic.advance(round(until_ms), self.decision(traffic))
-                    self._send(traffic, due, start_ms)
+                    until_ms = min(round(1000 * min(elapsed_s, end_s)), traffic.reach_ms())
+                    self._send(traffic, traffic.advance(until_ms, self.decision(traffic)), start_ms)
                 yield elapsed_s
             for traffic in self.traffic:
                 self._send(traffic, traffic.finish(), start_ms)
+        yield time.monotonic() - started
 
     def _send(self, traffic: Traffic, events: Events, start_ms: int) -> None:
         for topic, side in zip(self._topics, (~events["click"], events["click"]), strict=True):
-            if side.any():
-                for batch in traffic.encode(events.compress(side), start_ms):
+            own = events.compress(side)
+            for first in range(0, len(own), ENCODED_AT_ONCE):
+                for batch in traffic.encode(own[first : first + ENCODED_AT_ONCE], start_ms):
                     self._sender.send(topic, batch)
 
 

@@ -33,6 +33,7 @@ COUNTED, DUPLICATE, LATE, MALFORMED = range(len(FATES))
 
 _ID = "0" * 36
 _SOON_MS = 5_000
+_STEP_IMPRESSIONS = 50_000
 
 
 class Traffic:
@@ -57,6 +58,11 @@ class Traffic:
         self._later: list[Events] = []
         self._horizon_ms = 0
         self._openings = _openings(scenario)
+
+    def reach_ms(self) -> int:
+        """How far one step should go. It searches the whole queue, so it grows with the queue."""
+        impressions = max(_STEP_IMPRESSIONS, len(self._soon) // 4)
+        return self.elapsed_ms + int(1000 * impressions / self.scenario.impressions_per_second)
 
     def advance(self, until_ms: int, decision: Decision | None) -> Events:
         """Serve impressions by `decision` up to that time, and take the events that are due."""

@@ -5,7 +5,7 @@ import random
 import selectors
 from typing import Any
 
-from kafka.errors import KafkaError, KafkaTimeoutError
+from kafka.errors import KafkaError, KafkaTimeoutError, NodeNotReadyError
 from kafka.net.compat import KafkaNetClient
 from kafka.net.manager import KafkaConnectionManager
 from kafka.net.selector import NetworkSelector
@@ -46,12 +46,22 @@ class _Manager(KafkaConnectionManager):  # type: ignore[misc]
         every_one_tried = len(self._failures) >= len(self.cluster.bootstrap_brokers())
         if not self.bootstrapped and every_one_tried and (refused := self._refusal()):
             raise refused
+        if not self.bootstrapped and not every_one_tried:
+            self._take_turns(node_id, kwargs)
         known = self._conns.get(node_id)
         connection = super().get_connection(node_id, *args, **kwargs)
         if connection is not known:
             connection.init_future.add_callback(lambda _: self._failures.pop(node_id, None))
             connection.close_future.add_errback(self._failed, node_id)
         return connection
+
+    def _take_turns(self, node_id: object, options: dict[str, Any]) -> None:
+        """The library would spend the whole of `bootstrap_timeout_ms` on one silent server."""
+        if node_id in self._failures:
+            raise NodeNotReadyError(node_id)
+        is_last = len(self._failures) + 1 == len(self.cluster.bootstrap_brokers())
+        if options.get("timeout_ms") and not is_last:
+            options["timeout_ms"] /= 2
 
     def least_loaded_node(self) -> object:
         """When every known broker is failing, start over: they may have been replaced."""

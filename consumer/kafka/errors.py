@@ -70,6 +70,8 @@ def translated() -> Iterator[None]:
 def translation(error: Exception) -> UcbError:
     if isinstance(error, errors.KafkaConfigurationError):
         return InputError(f"kafka: {_detail(error)}")
+    if isinstance(error, errors.NodeNotReadyError | errors.UnknownBrokerIdError):
+        return UnavailableError("Kafka is unavailable (no connection to the broker)")
     return refusal(error) or UnavailableError(f"Kafka is unavailable ({_detail(error)})")
 
 

@@ -56,7 +56,7 @@ def soak(folder, faults, *, events=0, events_per_second=30_000, seed=0):
                 time.sleep(0.5)
         finally:
             load.stop()
-            loading.result()
+            loading.result()  # if it failed, that is why a wait did
 
         _say(f"recounting {load.sent:,} events")
         truth = verifier.recount(site.address, NAME, WINDOW_MS, GRACE_MS)

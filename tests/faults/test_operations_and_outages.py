@@ -2,9 +2,12 @@
 
 import os
 import signal
+import socket
 import sys
 import time
+from contextlib import closing
 
+from consumer.kafka.cluster import KafkaCluster
 from producer_sim.broker import Broker
 from producer_sim.processes import LOOPBACK, free_port
 from tests.faults.operating import assert_readable, overlapped, wait_logged
@@ -96,6 +99,16 @@ def test_sigterm_exits_cleanly_while_the_broker_is_silent_or_gone(job):
         assert second.stop() == 0
         assert_readable(first, warnings=9)
         assert_readable(second, warnings=12)
+
+
+@overlapped
+def test_a_silent_bootstrap_server_does_not_hide_the_others(job):
+    job.create_inputs()
+    with socket.create_server((LOOPBACK, 0)) as silent:
+        servers = [f"{LOOPBACK}:{silent.getsockname()[1]}", job.address]
+        for _ in range(6):  # a client picks one at random
+            with closing(KafkaCluster(servers)) as cluster:
+                assert job.clicks in cluster.topics([job.clicks])
 
 
 @overlapped

@@ -3,7 +3,12 @@ from tests.faults.soaking import faults
 
 
 def test_a_short_soak_is_exact(tmp_path):
-    chosen = [faults.kill_worker, faults.kill_leader, faults.freeze_worker, faults.leave_and_join]
+    chosen = [
+        faults.kill_worker,
+        faults.kill_coordinator,
+        faults.freeze_worker,
+        faults.leave_and_join,
+    ]
     outcome = soak(tmp_path, chosen, events_per_second=10_000)
     assert outcome.faults_with_trims > 0
     reasons = {"malformed", "duplicate_impression", "duplicate_click", "unjoined_click"}

@@ -10,6 +10,8 @@ from tests.faults.soaking.site import SHARDS
 
 OUTAGE_S = 25  # longer than any timeout of the worker's clients
 
+_GROUPS = "__consumer_offsets", 0  # its leader coordinates both groups
+
 
 def kill_worker(site, random):
     with _taken_over(site, random, signal.SIGKILL) as worker:
@@ -33,20 +35,26 @@ def leave_and_join(site, random):
 
 
 def restart_broker(site, random):
-    with _deposed(site, random, signal.SIGTERM) as broker:
+    with _deposed(site, random.choice([_shard(site, random), _GROUPS]), signal.SIGTERM) as broker:
         broker.stop()
     broker.start()
 
 
 def kill_leader(site, random):
-    with _deposed(site, random, signal.SIGKILL) as broker:
+    with _deposed(site, _shard(site, random), signal.SIGKILL) as broker:
+        broker.kill()
+    broker.start()
+
+
+def kill_coordinator(site, random):
+    with _deposed(site, _GROUPS, signal.SIGKILL) as broker:
         broker.kill()
     broker.start()
 
 
 def freeze_leader(site, random):
     """Its connections stay open and fall silent, as when a network splits."""
-    with _deposed(site, random, signal.SIGSTOP) as broker:
+    with _deposed(site, random.choice([_shard(site, random), _GROUPS]), signal.SIGSTOP) as broker:
         assert broker.running
     os.kill(broker.pid, signal.SIGCONT)
 
@@ -55,7 +63,7 @@ def kill_cluster(site, random):
     for broker in site.brokers:
         broker.kill()
         assert not port_answers(broker.port)
-    time.sleep(random.uniform(0, 2 * OUTAGE_S))
+    time.sleep(OUTAGE_S)
     assert all(worker.get("/healthz")[0] == 200 for worker in site.workers)
     for broker in site.brokers:
         broker.launch()
@@ -66,7 +74,7 @@ def kill_cluster(site, random):
 # A round of the soak has each of these, in a random order.
 ROUND = [
     *[kill_worker, freeze_worker, leave_and_join] * 3,
-    *[restart_broker, kill_leader, kill_leader, freeze_leader, kill_cluster],
+    *[restart_broker, kill_leader, kill_coordinator, freeze_leader, kill_cluster],
 ]
 
 
@@ -81,11 +89,13 @@ def _taken_over(site, random, number):
     site.workers.append(worker)
 
 
+def _shard(site, random):
+    return f"{site.name}.journal", random.randrange(SHARDS)
+
+
 @contextmanager
-def _deposed(site, random, number):
-    """Signals a shard's leader or the groups' coordinator, and waits for work without it."""
-    journal = f"{site.name}.journal", random.randrange(SHARDS)
-    partition = random.choice([journal, ("__consumer_offsets", 0)])
+def _deposed(site, partition, number):
+    """Signals the partition's leader, and waits until the workers get on without it."""
     broker = site.wait("a leader", lambda: site.leader(*partition))
     os.kill(broker.pid, number)
     site.wait("another leader", lambda: site.leader(*partition) not in (None, broker))

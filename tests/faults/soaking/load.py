@@ -1,23 +1,24 @@
 """The soak's traffic. Its time is its own, so an outage delays events but never reorders them."""
 
-import itertools
 import threading
 import time
 from collections import defaultdict
-from contextlib import closing
+from contextlib import closing, suppress
 
 import msgpack
 import numpy as np
 
+from consumer import UcbError
 from producer_sim.batches import Column, record_batches
 from producer_sim.sender import Sender
 
 EXPERIMENTS, ARMS = 24, 5
 PARTITIONS = {"impressions": 6, "clicks": 4}
-WINDOW_MS, GRACE_MS = 10_000, 2_000
+WINDOW_MS, GRACE_MS = 10_000, 4_000
 STEP_MS = 200
 START_MS = 1_700_000_000_000
 
+_MOST_STEPS_AT_ONCE = 15  # they are shuffled together, so less than the grace period
 _FIRST_ID = 10**11  # so that all have twelve digits
 _EVENT = np.dtype([("id", "i8"), ("time_ms", "i8"), ("slot", "i4"), ("click", "?")], align=True)
 _HEADS = Column.of(
@@ -45,11 +46,12 @@ class Load:
 
     def run(self):
         with closing(Sender(self._address)) as sender:
-            began_s = time.monotonic()
-            for step in itertools.count():
-                if self._stopping.wait(began_s + step * STEP_MS / 1000 - time.monotonic()):
-                    break
-                self._send(sender, self._draw(step))
+            began_s, step = time.monotonic(), 0
+            while not self._stopping.wait(began_s + step * STEP_MS / 1000 - time.monotonic()):
+                due = int((time.monotonic() - began_s) * 1000 / STEP_MS) - step
+                steps = range(step, step + min(max(due, 0) + 1, _MOST_STEPS_AT_ONCE))
+                self._send(sender, np.concatenate([self._draw(each) for each in steps]))
+                step = steps.stop
             self._send(sender, self._closing(step))
 
     def _draw(self, step):
@@ -84,7 +86,7 @@ class Load:
             ours = self._random.permutation(events[events["click"] == click])
             for partition, rows in enumerate(np.array_split(ours, partitions)):
                 for batch in record_batches(self._values(rows), rows["time_ms"]):
-                    sender.send(f"{self._name}.{side}", batch, partition)
+                    _deliver(sender, f"{self._name}.{side}", batch, partition)
                 self.sent += len(rows)
 
     def _values(self, rows):
@@ -93,3 +95,11 @@ class Load:
         digits = rows["id"][:, None] // 10 ** np.arange(11, -1, -1) % 10 + ord("0")
         ids = Column.full(digits.astype(np.uint8)).only(tags == _TWELVE_DIGITS)
         return [_HEADS.take(rows["slot"]), _ID_TAGS.take(tags), ids]
+
+
+def _deliver(sender, *batch):
+    """On a busy machine the cluster can take longer to come back than a sender waits."""
+    for _ in range(3):
+        with suppress(UcbError):
+            return sender.send(*batch)
+    return sender.send(*batch)

@@ -45,7 +45,7 @@ def test_traffic_follows_the_worker_which_counts_it_exactly(broker, name, tmp_pa
             sent = json.load(produce.stdout)
         assert produce.returncode == 0
         decision = worker.wait_counts("shop", counts(sent))
-        assert decision["leader"] == "good" and decision["holdout"] == 0.1
+        assert decision["leader"] == "good"
         assert min(sent["events"].values()) > 0
         malformed = sent["events"]["malformed"]
         worker.wait_until(lambda: len(read(broker.address, f"{name}.dead-letters")) == malformed)

@@ -5,6 +5,7 @@ again from its committed offset. The shards drop what they have already seen.
 """
 
 import logging
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -19,6 +20,8 @@ from consumer.worker.reading import Reading
 from consumer.worker.watchdog import Watchdog
 
 log = logging.getLogger(__name__)
+
+_MAX_LISTED = 12
 
 
 class Ingest:
@@ -52,7 +55,7 @@ class Ingest:
 
     def _step(self, member: Member[Iterator[Chunk]]) -> None:
         if (assigned := member.rebalanced()) is not None:
-            log.info("reading %s", ", ".join(map(str, assigned)) or "no input partitions")
+            log.info("reading %s", _listed(assigned))
             self._assigned, self._reading = assigned, None
         # Put back only if the step succeeds.
         reading, self._reading = self._reading or self._resume(member), None
@@ -82,3 +85,10 @@ class Ingest:
         if self.watchdog.should_reconnect(inputs.unread(), self._clock.elapsed_s()):
             self._leave()
             raise UnavailableError("reconnecting to the input")
+
+
+def _listed(partitions: list[Partition]) -> str:
+    if len(partitions) > _MAX_LISTED:
+        counts = Counter(partition.topic for partition in partitions)
+        return "partitions: " + ", ".join(f"{count} of {topic}" for topic, count in counts.items())
+    return ", ".join(map(str, partitions)) or "no input partitions"

@@ -12,6 +12,7 @@ from heapq import heappop, heappush
 # Together: never more than 1,000 in any second.
 _PER_SECOND = 890
 _BURST = 110
+_ARMS_PER_TOKEN = 25  # every client reads every decision, so a large one counts as several
 _TICKS_PER_INTERVAL = 4  # busy experiments wait for a tick, and so share requests
 
 
@@ -53,6 +54,10 @@ class Pacer:
                 self._waiting.remove(name)
                 self._next_allowed_s[name] = next_allowed_s
                 yield name
+
+    def charge(self, arms: int) -> None:
+        """For the size of the decision that `due` has just named."""
+        self._tokens -= max(0.0, arms / _ARMS_PER_TOKEN - 1)
 
     def wait_s(self, now_s: float) -> float:
         """Until `due` is worth calling again."""

@@ -141,6 +141,7 @@ class Publisher:
         decision = custody.shard.decide(name, self._epoch, version, self._clock.wall_ms())
         target, key = Partition(self._topic, number), name.encode()
         if decision:
+            self.pacer.charge(len(decision.arms))
             receipt = self._writer.send(target, self._encode(decision), key)
         else:
             self.pacer.forget(name)

@@ -10,9 +10,9 @@ from consumer.worker.pacer import Pacer
 INTERVAL_S = 0.1
 
 
-def play(changes, seconds, seed=0):
+def play(changes, seconds, arms=lambda name: 2):
     """Sleep as the pacer asks, waking early at times. `changes(now_s)` gives (name, lane) pairs."""
-    pacer, rng = Pacer(INTERVAL_S), random.Random(seed)
+    pacer, rng = Pacer(INTERVAL_S), random.Random(0)
     now_s, sent, changed_s = 0.0, defaultdict(list), {}
     while now_s < seconds or pacer.wait_s(now_s) < float("inf"):
         for name, lane in changes(now_s) if now_s < seconds else ():
@@ -20,6 +20,7 @@ def play(changes, seconds, seed=0):
             changed_s[name] = now_s
         for name in pacer.due(now_s):
             sent[name].append(now_s)
+            pacer.charge(arms(name))
         now_s += min(pacer.wait_s(now_s) + 1e-6, rng.uniform(0.001, 0.02))
     return sent, changed_s
 
@@ -62,3 +63,13 @@ def test_a_flood_of_learnt_names_does_not_starve_declared_experiments():
         times_s = [0, *sent[f"declared-{number}"]]
         assert times_s[-1] > 2.9
         assert max(later - earlier for earlier, later in pairwise(times_s)) < 2 * INTERVAL_S
+
+
+def test_large_decisions_go_more_slowly_and_hold_up_no_other_lane():
+    def changes(now_s):
+        return [("declared", "declared"), *((f"wide-{number}", "learnt") for number in range(200))]
+
+    sent, _ = play(changes, seconds=5, arms=lambda name: 2 if name == "declared" else 400)
+    assert max(later - earlier for earlier, later in pairwise(sent.pop("declared"))) < 0.2
+    arms_a_second = 400 * sum(time_s < 5 for times_s in sent.values() for time_s in times_s) / 5
+    assert 20_000 < arms_a_second <= 25_000

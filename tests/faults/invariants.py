@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from consumer.core.commands import Block, Declare, Delete, End
 from consumer.core.experiment import Rules
 from consumer.core.shard import Shard
-from consumer.wire import decisions, journal
+from consumer.wire import decisions, journal, snapshot
 from consumer.worker.recovery import Archive
 from tests.faults.memory_cluster import MemoryCluster
 from tests.faults.world import LAYOUT
@@ -59,6 +59,18 @@ def check(world):
     assert drops(world) == +dropped, f"dropped {drops(world)}, and a recount has {+dropped}"
     letters = {record.value for record in world.logs(LAYOUT.dead_letters)[0].history}
     assert letters == world.bad_values, "dead letters are missing"
+
+
+def check_restorable(world):
+    """This one must be true at every moment."""
+    for log, snapshots in zip(*map(world.logs, [LAYOUT.journal, LAYOUT.snapshots]), strict=True):
+        indices, reach = defaultdict(set), 0
+        for record in snapshots.read(snapshots.start, snapshots.end):
+            piece = snapshot.decode(record.value)
+            indices[piece.attempt].add(piece.index)
+            if piece.section == "end" and len(indices[piece.attempt]) > piece.index:
+                reach = max(reach, piece.offset)
+        assert reach >= log.start, "no whole snapshot reaches the start of the journal"
 
 
 def owned_shards(world):

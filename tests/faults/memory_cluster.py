@@ -80,6 +80,7 @@ class MemoryCluster:
         if offset > log.end:
             raise UnavailableError(f"no such offset in {partition}")
         log.trim(offset)
+        self.network.call("trimmed")
 
     def reader(self):
         return _Reader(self)
@@ -196,7 +197,7 @@ class _Writer:
 
     def send(self, partition, value, key=None, headers=()):
         kafka, network = self._cluster.kafka, self._cluster.network
-        network.call("send")
+        network.call(f"send to {partition.topic}")
         kafka.writes += 1
         fate = network.fate(partition)
         send = _Send(network, kafka.log(partition), (value, key, headers), fate)

@@ -6,7 +6,7 @@ from unittest.mock import patch
 from msgspec import structs
 
 from consumer.kafka.log import UnavailableError
-from tests.faults.invariants import MANAGED, finish
+from tests.faults.invariants import MANAGED, check_restorable, finish
 from tests.faults.memory_cluster import Fate
 from tests.faults.mishaps import MISHAPS
 from tests.faults.world import LAYOUT, STAGES, World
@@ -23,8 +23,13 @@ _LAYOUTS = [
 ]
 _OTHER_RULES = structs.replace(RULES, defaults=structs.replace(RULES.defaults, policy="ucb1"))
 _RATES = 0.001, 0.003, 0.003  # of a crash, a failure and a freeze, for each call
-# The calls around which the narrowest races lie are also the rarest.
-_PERIL = {"trim": 10, "commit": 2, "committed": 2, "wait": 2}
+# The narrowest races lie around rare calls, so each seed makes some of those far more perilous.
+_PERILS = [
+    {},
+    {"commit": 10, "committed": 10},
+    {"trim": 30, f"send to {LAYOUT.snapshots}": 5},
+    {"wait": 5, f"send to {LAYOUT.decisions}": 3},
+]
 
 
 class Storm(World):
@@ -42,7 +47,7 @@ class Storm(World):
         self._crash, self._refuse, self._freeze = (rng.choice([0, r, 3 * r]) for r in _RATES)
         self._failure, self._deafness = rng.choice([0, 0.02, 0.1]), rng.choice([0, 0.5, 0.8])
         self._crew, self._ticks, self._depth = rng.randint(1, 3), 0, 0
-        self._raging = True
+        self._peril, self._raging = rng.choice(_PERILS), True
 
     def run(self):
         # Small pieces, so that two writers' snapshots can interleave.
@@ -64,9 +69,11 @@ class Storm(World):
         self.trace(f"{'  ' * self._depth}tick {self._ticks}: {fault} {detail}")
 
     def on_call(self, process, name):
+        if name == "trimmed":
+            check_restorable(self)
         if not self._raging:
             return
-        draw = self.rng.random() / _PERIL.get(name, 1)
+        draw = self.rng.random() / self._peril.get(name, 1)
         if draw >= self._crash + self._refuse + self._freeze:
             return
         where = f"{process.stepping} of worker {self.processes.index(process)} at {name}"
@@ -115,7 +122,7 @@ class Storm(World):
         for process, stage in steps:
             process.step(stage)
             if stage == "decide":  # restoring and saving take many steps
-                for _ in range(6):
+                for _ in range(rng.randrange(10)):
                     if _has_task(process):
                         process.step(stage)
             if self.in_flight and rng.random() < 0.3:

@@ -1,6 +1,9 @@
 """Snapshots and trimming never cost a count, and state that cannot be trusted stops the worker."""
 
+import random
 from collections import deque
+from contextlib import suppress
+from unittest.mock import patch
 
 import pytest
 
@@ -12,11 +15,11 @@ from consumer.worker.decide import Decide
 from consumer.worker.recovery import Archive
 from consumer.worker.worker import Worker
 from tests.faults.cuts import Cut, fails_without
-from tests.faults.invariants import finish
+from tests.faults.invariants import check_restorable, finish
 from tests.faults.memory_cluster import MemoryCluster
 from tests.faults.world import LAYOUT, World
 from tests.support.recount import traffic
-from tests.support.shards import new_shard
+from tests.support.shards import new_shard, stored
 
 EVENTS = traffic(seed=0, count=900)
 JOURNAL, SNAPSHOTS = Partition(LAYOUT.journal, 0), Partition(LAYOUT.snapshots, 0)
@@ -61,16 +64,19 @@ def test_the_journal_is_kept_until_its_snapshot_has_been_read_back():
     complete(archive.restore())
 
 
-@fails_without(
-    sparing_unfinished_snapshots=Cut(
+TRIMMING_TOO_FAR = {
+    "sparing_unfinished_snapshots": Cut(
         Archive.save,
         "attempts if attempt.offset",
         "attempts if attempt.complete and attempt.offset",
     ),
-    sparing_later_snapshots=Cut(
+    "sparing_later_snapshots": Cut(
         Archive.save, "if attempt.offset >= offset)", "if attempt.offset == offset)"
     ),
-)
+}
+
+
+@fails_without(**TRIMMING_TOO_FAR)
 def test_a_zombies_trim_spares_a_later_snapshot_that_began_before_its_own():
     world, cluster, archive = bare_archive()
     first, *rest = snapshot.encode(new_shard(), "epoch", 20, "owner")
@@ -85,6 +91,31 @@ def test_a_zombies_trim_spares_a_later_snapshot_that_began_before_its_own():
     complete(archive.save(cluster.writer(), new_shard(), 10, "zombie"))
     assert not rest
     complete(archive.restore())
+
+
+@fails_without(**TRIMMING_TOO_FAR)
+def test_writers_that_race_at_random_always_leave_a_snapshot_to_restore():
+    for seed in range(150):
+        race(random.Random(seed))
+
+
+def race(rng):
+    world, cluster, archive = bare_archive()
+    shard = new_shard()
+    waiting = [archive.save(cluster.writer(), shard, rng.randrange(30), name) for name in "abcd"]
+
+    def others_move(call):
+        check_restorable(world)
+        while waiting and rng.random() < (0.8 if call == "trim" else 0.2):
+            task = waiting.pop(rng.randrange(len(waiting)))
+            with suppress(StopIteration, UnavailableError):
+                next(task)
+                waiting.append(task)
+
+    cluster.network.call = others_move
+    with patch.object(snapshot, "PIECE_BYTES", len(stored(shard)[0]) // 6):
+        while waiting:
+            others_move("trim")
 
 
 @fails_without(

@@ -82,6 +82,7 @@ class Process(Network):
 
     def stop(self):
         """SIGTERM."""
+        self.stepping += STAGES
         with suppress(Crash):
             for stage in STAGES:
                 getattr(self.worker, f"close_{stage}")()

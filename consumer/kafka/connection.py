@@ -19,9 +19,16 @@ log = logging.getLogger(__name__)
 _SELECTOR = getattr(selectors, "PollSelector", selectors.DefaultSelector)
 
 
+class _Selector(_SELECTOR):  # type: ignore[misc, valid-type]
+    def get_key(self, fileobj: Any) -> Any:
+        """By number: a miss is usual, and naming the socket in its error takes system calls."""
+        number = fileobj.fileno()
+        return super().get_key(number if number >= 0 else fileobj)
+
+
 def net_client(**configs: Any) -> Any:
     """For kafka-python's `kafka_client` option."""
-    net = NetworkSelector(**configs | {"selector": _SELECTOR})
+    net = NetworkSelector(**configs | {"selector": _Selector})
     return KafkaNetClient(net, _Manager(net, **configs))
 
 

@@ -36,7 +36,7 @@ class Outcome(NamedTuple):
     logs: list[str]
 
 
-def soak(folder, faults, *, events=0, events_per_second=30_000, seed=0):
+def soak(folder, faults, *, least_faults, least_events, events_per_second, seed=0):
     """Raises unless every fault lands and the counts come out exact. Logs stay in `folder`."""
     rng, landed, faults_with_trims = random.Random(seed), Counter(), 0
     with _site(folder) as site, ThreadPoolExecutor(1) as pool:
@@ -52,8 +52,8 @@ def soak(folder, faults, *, events=0, events_per_second=30_000, seed=0):
                 landed[fault.__name__] += 1
                 before, starts = starts, _starts(site)
                 faults_with_trims += all(map(list.__ne__, before, starts))
-            while load.sent < events and not loading.done():
-                time.sleep(0.5)
+                if number >= least_faults and load.sent >= least_events:
+                    break
         finally:
             load.stop()
             loading.result()  # if it failed, that is why a wait did
@@ -111,9 +111,9 @@ def _say(line):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--faults", type=int, default=4 * len(ROUND))
+    parser.add_argument("--faults", type=int, default=50, help="at least so many")
     parser.add_argument("--events", type=int, default=20_000_000, help="at least so many")
-    parser.add_argument("--rate", type=int, default=30_000, help="events a second")
+    parser.add_argument("--rate", type=int, default=25_000, help="events a second")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--folder", type=Path, help="an empty one, to keep logs and topics in")
     args = parser.parse_args()
@@ -123,8 +123,9 @@ def main():
     with tempfile.TemporaryDirectory(prefix="ucb-soak-") as scratch:
         outcome = soak(
             args.folder or Path(scratch),
-            itertools.islice(rounds, args.faults),
-            events=args.events,
+            rounds,
+            least_faults=args.faults,
+            least_events=args.events,
             events_per_second=args.rate,
             seed=args.seed,
         )

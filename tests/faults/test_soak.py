@@ -9,7 +9,9 @@ def test_a_short_soak_is_exact(tmp_path):
         faults.freeze_worker,
         faults.leave_and_join,
     ]
-    outcome = soak(tmp_path, chosen, events_per_second=10_000)
+    outcome = soak(
+        tmp_path, chosen, least_faults=len(chosen), least_events=0, events_per_second=10_000
+    )
     assert outcome.faults_with_trims > 0
     reasons = {"malformed", "duplicate_impression", "duplicate_click", "unjoined_click"}
     assert {reason for reason, count in outcome.truth.dropped.items() if count} == reasons

@@ -74,7 +74,10 @@ class _Manager(KafkaConnectionManager):  # type: ignore[misc]
         """When every known broker is failing, start over: they may have been replaced."""
         node_id = super().least_loaded_node()
         if node_id is None and self.bootstrapped:
-            return random.choice(self.cluster.bootstrap_brokers()).node_id
+            servers = [server.node_id for server in self.cluster.bootstrap_brokers()]
+            # Given one that may not be tried yet, a producer would spin.
+            due = [server for server in servers if not self.connection_delay(server)]
+            return random.choice(due) if due else None
         return node_id
 
     async def _build_transport(self, *args: Any, **kwargs: Any) -> Any:

@@ -35,8 +35,9 @@ class KafkaReader:
             try:
                 fetched = seam.fetch(self._consumer, timeout_s)
             except errors.LogTruncationError as error:
+                partitions = ", ".join(str(Partition(*each)) for each in error.divergent_offsets)
                 raise StateError(
-                    f"Kafka has lost records that were already read ({error}); "
+                    f"Kafka has lost records of {partitions} that were already read; "
                     "see docs/guarantees.md"
                 ) from error
             except errors.OffsetOutOfRangeError as error:

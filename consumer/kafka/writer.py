@@ -46,6 +46,7 @@ class KafkaReceipt:
                 return int(self._future.get(timeout_s).offset)
             except errors.KafkaError:
                 producer.failed = True
+                producer.close(0)
                 raise
 
 
@@ -65,7 +66,6 @@ class KafkaWriter:
         key = b"" if key is None and value is None else key
         with translated():
             if self._producer.failed:
-                self._producer.close(0)
                 self._producer = _Producer(self._connect())
             try:
                 future = self._producer.client.send(

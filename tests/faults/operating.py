@@ -100,8 +100,8 @@ def assert_readable(worker, *, warnings):
     assert levels["INFO"] <= 30, worker.log
 
 
-def refusal(worker):
+def refusal(worker, warnings=3):
     """The line with which the worker exits."""
     assert worker.wait_exit() == 1
-    assert_readable(worker, warnings=3)
+    assert_readable(worker, warnings=warnings)
     return worker.log.splitlines()[-1]

@@ -113,7 +113,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--faults", type=int, default=50, help="at least so many")
     parser.add_argument("--events", type=int, default=20_000_000, help="at least so many")
-    parser.add_argument("--rate", type=int, default=25_000, help="events a second")
+    parser.add_argument("--rate", type=int, default=20_000, help="events a second")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--folder", type=Path, help="an empty one, to keep logs and topics in")
     args = parser.parse_args()

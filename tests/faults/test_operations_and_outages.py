@@ -1,6 +1,7 @@
 """A worker whose Kafka is missing, goes away or stalls."""
 
 import os
+import shutil
 import signal
 import socket
 import sys
@@ -10,7 +11,7 @@ from contextlib import closing
 from consumer.kafka.cluster import KafkaCluster
 from producer_sim.broker import Broker
 from producer_sim.processes import LOOPBACK, free_port
-from tests.faults.operating import assert_readable, overlapped, wait_logged
+from tests.faults.operating import assert_readable, overlapped, refusal, wait_logged
 from tests.support.workers import Worker
 
 SHORT_TIMEOUTS = {"kafka_request_timeout_ms": 3_000, "kafka_delivery_timeout_ms": 4_000}
@@ -99,6 +100,23 @@ def test_sigterm_exits_cleanly_while_the_broker_is_silent_or_gone(job):
         assert second.stop() == 0
         assert_readable(first, warnings=9)
         assert_readable(second, warnings=12)
+
+
+@overlapped
+def test_stops_when_the_broker_comes_back_without_records_that_were_read(job):
+    with own_broker(job) as broker, job.worker() as worker:
+        job.create_inputs()
+        partition, backup = job.folder / "topics" / f"{job.impressions}-0", job.folder / "backup"
+        job.show(100)
+        shutil.copytree(partition, backup)
+        job.show(100)
+        job.wait_counted(worker)
+        job.wait_quiet(worker, quiet_s=2)
+        broker.kill()
+        shutil.rmtree(partition)
+        backup.rename(partition)
+        broker.start()
+        assert "Kafka has lost records" in refusal(worker, warnings=12)
 
 
 @overlapped

@@ -38,15 +38,17 @@ def test_a_topic_created_again_is_a_new_source(job):
     with job.worker() as worker:
         job.show(100)
         job.wait_counted(worker)
-        create_again(partitions=1)
-        job.show(30)  # ends below the old offset
-        job.wait_counted(worker)
+        # Each ends below the old offset, which Kafka's client takes for records lost.
+        for count in 50, 40, 30, 20:
+            create_again(partitions=1)
+            job.show(count)
+            job.wait_counted(worker)
 
         assert worker.stop() == 0
         create_again(partitions=3)
         job.show(500)  # ends above it
         job.wait_counted(worker.start())
-        assert_readable(worker, warnings=5)
+        assert_readable(worker, warnings=10)
 
 
 @overlapped

@@ -12,13 +12,20 @@ from tests.support.producing import connection
 SHARDS = 8
 PATIENCE_S = 240
 
+# Or a frozen broker would keep the soak itself waiting for a minute.
+_IMPATIENT = {
+    "reconnect.backoff.max.ms": 500,
+    "socket.timeout.ms": 2_000,
+    "socket.connection.setup.timeout.ms": 2_000,
+}
+
 
 class Site:
     def __init__(self, brokers, name):
         self.brokers, self.name = brokers, name
         self.address = ",".join(broker.address for broker in brokers)
         self.workers = []  # those that should be running and answering
-        self._admin = AdminClient(connection(self.address) | {"reconnect.backoff.max.ms": 500})
+        self._admin = AdminClient(connection(self.address) | _IMPATIENT)
 
     def wait(self, what, condition):
         """Returns `condition()` once it is true. No worker may exit meanwhile."""

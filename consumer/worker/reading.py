@@ -60,6 +60,9 @@ class Reading:
             for partition in error.partitions:
                 self._cross_gap(partition)
             return 0
+        except StateError:  # a topic created again can look like one that has lost records
+            self.inputs.topics.confirm()
+            raise
         if not fetched:
             return 0
         self.inputs.topics.confirm()

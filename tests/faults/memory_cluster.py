@@ -4,6 +4,7 @@ from enum import Enum, auto
 
 import numpy as np
 
+from consumer.errors import StateError
 from consumer.kafka.log import (
     Chunk,
     OutOfRangeError,
@@ -42,6 +43,10 @@ class Network:
 
     def hears_of_rebalance(self):
         return True
+
+    def detects_truncation(self):
+        """A client that knows its leader's epoch tells a log that shrank from a bad offset."""
+        return False
 
 
 class MemoryCluster:
@@ -107,6 +112,9 @@ class _Reader:
         self._network.call("poll")
         logs = {at: self._kafka.log(at) for at in self._positions if at not in self._paused}
         if lost := [at for at, g in logs.items() if not g.start <= self._positions[at] <= g.end]:
+            shrunk = any(self._positions[at] > logs[at].end for at in lost)
+            if shrunk and self._network.detects_truncation():
+                raise StateError("Kafka has lost records that were already read")
             raise OutOfRangeError(lost)
         fetched = {}
         for at, log in logs.items():

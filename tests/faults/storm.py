@@ -47,6 +47,7 @@ class Storm(World):
         self._crash, self._refuse, self._freeze = (rng.choice([0, r, 3 * r]) for r in _RATES)
         self._failure, self._deafness = rng.choice([0, 0.02, 0.1]), rng.choice([0, 0.5, 0.8])
         self._crew, self._ticks, self._depth = rng.randint(1, 3), 0, 0
+        self.detects_truncation = rng.random() < 0.5
         self._peril, self._raging = rng.choice(_PERILS), True
 
     def run(self):

@@ -143,10 +143,19 @@ def test_a_rewind_does_not_go_before_a_late_start():
 
 
 @fails_without(
-    confirming_the_topic_after_a_fetch=Cut(Reading.read, "self.inputs.topics.confirm()", "pass")
+    confirming_the_topic_after_a_fetch=Cut(
+        Reading.read, "self.inputs.topics.confirm()\n    count", "count"
+    ),
+    confirming_the_topic_after_a_truncation=Cut(Reading.read, "except StateError", "except ()"),
 )
 def test_a_topic_created_again_in_the_middle_of_a_step_is_a_new_source():
+    for records, detects_truncation in (30, False), (3, False), (3, True):
+        create_again_during_a_fetch(records, detects_truncation)
+
+
+def create_again_during_a_fetch(records, detects_truncation):
     world = World(inputs={"impressions": 1, "clicks": 1})
+    world.detects_truncation = detects_truncation
     world.start()
     world.produce(shown(10))
     world.settle()
@@ -154,7 +163,7 @@ def test_a_topic_created_again_in_the_middle_of_a_step_is_a_new_source():
     def create_again(process):
         world.kafka.delete("impressions")
         world.kafka.create("impressions", 1)
-        world.produce(shown(30))
+        world.produce(shown(records))
 
     world.once("poll", create_again, stage="ingest")
     world.turn()

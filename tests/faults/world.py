@@ -70,6 +70,9 @@ class Process(Network):
     def hears_of_rebalance(self):
         return self.world.hears_of_rebalance(self)
 
+    def detects_truncation(self):
+        return self.world.detects_truncation
+
     def step(self, stage):
         if self.died_s is None and stage not in self.stepping:
             self.stepping.append(stage)
@@ -106,6 +109,7 @@ class World:
         self.processes, self.in_flight, self.stalled = [], [], set()
         # All that producers have sent: events, other records by reason, and those owed a letter.
         self.events, self.others, self.bad_values = [], Counter(), set()
+        self.detects_truncation = False
         self._traps = {}
         for topic, partitions in (INPUTS if inputs is None else inputs).items():
             self.kafka.create(topic, partitions)

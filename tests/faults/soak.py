@@ -1,8 +1,8 @@
 """Three workers and three brokers under load and faults, against a recount. See docs/soak.md."""
 
 import argparse
-import itertools
 import random
+import signal
 import tempfile
 import time
 from collections import Counter
@@ -69,7 +69,9 @@ def soak(folder, faults, *, least_faults, least_events, events_per_second, seed=
 
 @contextmanager
 def _site(folder):
-    with cluster(folder) as brokers, ExitStack() as stack:
+    # Shorter, and a busy machine would fence brokers all the time.
+    properties = {"broker.session.timeout.ms": 4_000}
+    with cluster(folder, properties=properties) as brokers, ExitStack() as stack:
         site = Site(brokers, NAME)
         for number in range(3):
             worker = stack.enter_context(Worker(site.address, NAME, **SETTINGS))
@@ -105,6 +107,20 @@ def _await_truth(site, truth):
                 raise
 
 
+def _until_interrupted(rng):
+    """Rounds of faults. A first Ctrl-C ends them, so that the soak so far is still verified."""
+
+    def interrupt(*_):
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+    signal.signal(signal.SIGINT, interrupt)
+    while True:
+        for fault in rng.sample(ROUND, len(ROUND)):
+            if signal.getsignal(signal.SIGINT) is not interrupt:
+                return
+            yield fault
+
+
 def _say(line):
     print(time.strftime("%H:%M:%S"), line, flush=True)
 
@@ -118,12 +134,11 @@ def main():
     parser.add_argument("--folder", type=Path, help="an empty one, to keep logs and topics in")
     args = parser.parse_args()
 
-    rng, began_s = random.Random(args.seed), time.monotonic()
-    rounds = (fault for _ in itertools.count() for fault in rng.sample(ROUND, len(ROUND)))
+    began_s = time.monotonic()
     with tempfile.TemporaryDirectory(prefix="ucb-soak-") as scratch:
         outcome = soak(
             args.folder or Path(scratch),
-            rounds,
+            _until_interrupted(random.Random(args.seed)),
             least_faults=args.faults,
             least_events=args.events,
             events_per_second=args.rate,

@@ -75,6 +75,7 @@ class Site:
         specs = {TopicPartition(topic, shard): OffsetSpec.earliest() for shard in range(SHARDS)}
 
         def starts():
+            self._admin.list_topics(timeout=2)  # or it would keep asking former leaders
             answers = self._admin.list_offsets(specs, request_timeout=5)
             return [answers[partition].result().offset for partition in specs]
 

@@ -29,6 +29,13 @@ def hash_ids(ids: Sequence[object]) -> NDArray[np.uint64]:
     return keys
 
 
+def join_ids(parts: Sequence[NDArray[np.uint64]]) -> NDArray[np.uint64]:
+    """Overwrites the first part. An id that lacks a part is no id: it would not be unique."""
+    for part in parts[1:]:
+        _extend(parts[0], part)
+    return parts[0]
+
+
 def is_id(id_: object) -> bool:
     """Whether `hash_ids` takes it."""
     if isinstance(id_, msgspec.Raw):
@@ -45,8 +52,7 @@ def mix(value: np.uint64) -> np.uint64:
 
 
 @kernel
-def join_ids(keys: NDArray[np.uint64], more: NDArray[np.uint64]) -> None:
-    """Extend `keys` by one more part. An id that lacks a part is no id: it would not be unique."""
+def _extend(keys: NDArray[np.uint64], more: NDArray[np.uint64]) -> None:
     for i in range(len(keys)):
         whole = keys[i] != NO_ID and more[i] != NO_ID
         keys[i] = max(mix(mix(keys[i]) + more[i]), np.uint64(1)) if whole else np.uint64(NO_ID)

@@ -173,7 +173,7 @@ def _join(
         row, key = rows[i], keys[i]
         scope = scopes[row.experiment]
         time_ms, window_ms = row.time_ms, scope.window_ms
-        fact = time_ms << _TIME_SHIFT | max(slots[i], 0) << _SLOT_SHIFT | row.flags & HOLDOUT
+        fact = time_ms << _TIME_SHIFT | slots[i] << _SLOT_SHIFT | row.flags & HOLDOUT
         held_from_ms = max(time_ms, front_ms) if row.flags & STALE else time_ms
         due_s = (held_from_ms + max(window_ms, grace_ms) + grace_ms) // 1000
 

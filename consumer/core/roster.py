@@ -16,11 +16,10 @@ from consumer.core.experiment import Config, Declaration
 from consumer.core.ids import hash_ids
 from consumer.core.jit import kernel
 from consumer.core.join import SCOPE
-from consumer.core.table import ENTRY, Queue, entry, newest
+from consumer.core.lookup import MISSING, Lookup, look_up
 from consumer.core.tally import Tally
 
-NOT_NEEDED = -1  # the slot of a click that takes its impression's
-UNKNOWN = -2
+UNKNOWN = MISSING
 
 
 class Experiment(Struct):
@@ -43,7 +42,7 @@ class Roster:
         self._numbers: dict[str, int] = {}
         self._free_numbers: list[int] = []
         self._free_slots: list[int] = []
-        self._labels = Queue(ENTRY, page_bits=12)  # salted hash of an arm's name -> its slot
+        self._labels = Lookup()  # salted hash of an arm's name -> its slot
         self._unlabelled: list[tuple[int, str, int]] = []
 
     def restore(self, experiments: list[Experiment], serial: int, slot_count: int) -> None:
@@ -71,7 +70,7 @@ class Roster:
         return np.array([known.get(name, UNKNOWN) for name in names], np.int64)
 
     def slots(self, rows: Table, scopes: Table, arms: list[str]) -> NDArray[np.int32]:
-        """Each row's slot, NOT_NEEDED or UNKNOWN."""
+        """Each row's slot, or UNKNOWN. A click with an id takes its impression's, and gets 0."""
         if self._unlabelled:
             self._label()
         slots = np.empty(len(rows), np.int32)
@@ -148,7 +147,7 @@ class Roster:
         return slot
 
     def _relabel(self) -> None:
-        self._labels.pop(len(self._labels))
+        self._labels = Lookup()
         self._unlabelled = [
             (experiment.number, arm, slot)
             for experiment in self.experiments.values()
@@ -157,10 +156,7 @@ class Roster:
 
     def _label(self) -> None:
         numbers, arms, slots = zip(*self._unlabelled, strict=True)
-        labels = np.zeros(len(arms), ENTRY)
-        labels["key"] = hash_ids(arms) ^ self.scopes["salt"][list(numbers)]
-        labels["fact"] = np.array(slots) << 8  # clear of the flags
-        self._labels.extend(labels)
+        self._labels.add(hash_ids(arms) ^ self.scopes["salt"][list(numbers)], slots)
         self._unlabelled = []
 
 
@@ -181,7 +177,6 @@ def _find_slots(
     for i in range(len(rows)):
         row = rows[i]
         if row.flags & CLICK and row.key != NO_ID:
-            slots[i] = NOT_NEEDED
+            slots[i] = 0
         else:
-            number = newest(labels, arm_keys[row.arm] ^ scopes[row.experiment].salt)
-            slots[i] = entry(labels, number).fact >> 8 if number else UNKNOWN
+            slots[i] = look_up(labels, arm_keys[row.arm] ^ scopes[row.experiment].salt)

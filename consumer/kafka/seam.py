@@ -32,7 +32,7 @@ def fetch(consumer: KafkaConsumer, timeout_s: float) -> dict[Any, list[Any]]:
     records, nothing_to_fetch = fetcher.fetch_records(1 << 30, timeout_ms=1000 * timeout_s)
     if records:
         fetcher._manager.call_soon(fetcher._send_fetches_async)
-    elif nothing_to_fetch:
+    elif nothing_to_fetch and not fetcher._completed_fetches:  # one may have just come in
         time.sleep(min(timeout_s, _IDLE_SLEEP_S))
     return dict(records)
 

@@ -12,33 +12,12 @@ from consumer.core import limits
 from consumer.core.events import CLICK, HOLDOUT, NO_ID, ROW, Table
 from consumer.core.ids import hash_ids, is_id, join_ids
 from consumer.wire.fields import Fields, Path, Side
+from consumer.wire.names import ABSENT, TOO_LONG, Names
 from consumer.wire.schema import ID, Schema
 from consumer.wire.times import parse_times
 
-ABSENT, TOO_LONG = 0, 1  # the codes of a name that is none
-
 _NAME = str | int | None
 _EMPTY = Literal[""]  # absent, whatever the type of the field
-
-
-class Names(dict[Any, int]):
-    """Gives each name a code, which is its index in `known`."""
-
-    def __init__(self, default: str | None = None) -> None:
-        self.known = ["", ""]
-        self[None] = self[""] = self[default] if default else ABSENT
-
-    def __missing__(self, value: Any) -> int:
-        if isinstance(value, tuple):
-            parts = ["" if part is None else str(part) for part in value]
-            return self["/".join(parts) if all(parts) else None]
-        if not limits.name_fits(name := str(value)):
-            return TOO_LONG
-        if name not in self:
-            self[name] = len(self.known)
-            self.known.append(name)
-        self[value] = self[name]
-        return self[name]
 
 
 @dataclass
@@ -58,6 +37,7 @@ class Decoder:
         self.arms = Names()
         self._fields = fields
         self._sides = fields.impressions, fields.clicks
+        self._wanted_types = hash_ids([*fields.impression_types]), hash_ids([*fields.click_types])
         self._untyped = [Schema(_types(side, kind)) for kind, side in enumerate(self._sides)]
         self._type_alone = [Schema(dict.fromkeys(side.type, _NAME)) for side in self._sides]
         self._typed = [
@@ -102,19 +82,19 @@ class Decoder:
         mixed: bool,
     ) -> tuple[NDArray[np.bool_], dict[int, str]]:
         """Which values are events of this kind, and why the type of some cannot be told."""
-        types, paths = Names(), self._sides[kind].type
-        codes = _codes(types, self._typed[kind], objects, paths)
+        [path] = self._sides[kind].type
+        types = hash_ids(self._typed[kind].column(objects, path))
         # An event of another type may use the same fields in other ways.
         failed = list(failures)
         again, unreadable = self._type_alone[kind].read([values[i] for i in failed])
-        codes[failed] = _codes(types, self._type_alone[kind], again, paths)
+        types[failed] = hash_ids(self._type_alone[kind].column(again, path))
         reasons = {failed[i]: reason for i, reason in unreadable.items()}
 
-        wanted = self._fields.click_types if kind == CLICK else self._fields.impression_types
-        ours = np.array([name in wanted for name in types.known])
-        ours[ABSENT] = not mixed  # on a topic of one side, an event without a type is of that side
-        absent = np.flatnonzero(codes == ABSENT).tolist() if mixed else []
-        return ours[codes], {i: reasons.get(i, f"`{_dotted(paths)}` is missing") for i in absent}
+        ours = np.isin(types, self._wanted_types[kind])
+        if not mixed:  # on a topic of one side, an event without a type is of that side
+            return ours | (types == NO_ID), {}
+        absent = np.flatnonzero(types == NO_ID).tolist()
+        return ours, {i: reasons.get(i, f"`{_dotted([path])}` is missing") for i in absent}
 
     def _to_rows(
         self,
@@ -136,10 +116,9 @@ class Decoder:
         rows["reward"] = 1
         rows["flags"] = kind
         rows["key"] = keys = _keys(schema, objects, side.impression_id, malformed)
-        rows["experiment"] = experiments = _codes(
-            self.experiments, schema, objects, side.experiment
-        )
-        rows["arm"] = arms = _codes(self.arms, schema, objects, side.arm)
+        experiments = self.experiments.codes([schema.column(objects, p) for p in side.experiment])
+        arms = self.arms.codes([schema.column(objects, path) for path in side.arm])
+        rows["experiment"], rows["arm"] = experiments, arms
 
         too_long = f"is longer than {limits.MAX_NAME_BYTES} bytes"
         refuse(experiments == ABSENT, side.experiment, "is missing")
@@ -152,9 +131,8 @@ class Decoder:
             refuse(~np.isfinite(rewards), side.reward, "is not a finite number")
         else:
             refuse(arms == ABSENT, side.arm, "is missing")
-        if any(schema.column(objects, side.holdout[0])):
-            holdouts = np.array(list(schema.column(objects, side.holdout[0])), np.bool_)
-            rows["flags"][holdouts] |= HOLDOUT
+        if any(holdouts := schema.column(objects, side.holdout[0])):
+            rows["flags"][list(map(bool, holdouts))] |= HOLDOUT
         if side.time:
             times = parse_times(schema.column(objects, side.time[0]))
             refuse(np.isnan(times), side.time, "is missing, or neither an epoch time nor ISO 8601")
@@ -180,20 +158,12 @@ def _types(side: Side, kind: int) -> dict[Path, Any]:
     return types
 
 
-def _codes(
-    names: Names, schema: Schema, objects: list[Any], paths: Sequence[Path]
-) -> NDArray[np.int32]:
-    columns = [schema.column(objects, path) for path in paths]
-    values = columns[0] if len(columns) == 1 else zip(*columns, strict=True)
-    return np.fromiter(map(names.__getitem__, values), np.int32, len(objects))
-
-
 def _keys(
     schema: Schema, objects: list[Any], paths: Sequence[Path], malformed: dict[int, str]
 ) -> NDArray[np.uint64]:
     parts = []
     for path in paths:
-        ids = list(schema.column(objects, path))
+        ids = schema.column(objects, path)
         try:
             parts.append(hash_ids(ids))
         except TypeError as error:
@@ -202,9 +172,7 @@ def _keys(
                     malformed[index] = f"`{_dotted([path])}`: {error}"
                     ids[index] = None
             parts.append(hash_ids(ids))
-    for part in parts[1:]:
-        join_ids(parts[0], part)
-    return parts[0]
+    return join_ids(parts)
 
 
 def _rewards(values: Iterable[Any]) -> NDArray[np.float64]:

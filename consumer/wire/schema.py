@@ -3,8 +3,7 @@
 Each record is decoded by itself, so a bad one cannot spoil its neighbours.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from operator import attrgetter
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -35,6 +34,7 @@ class Schema:
         self._json: Decode = msgspec.json.Decoder(self._struct(types, str | int | None)).decode
         # Stands in for a map that is absent or could not be read.
         self._blank = type("Blank", (), dict.fromkeys(self._attributes.values()))
+        self._columns = {path: self._compile_column(path) for path in types}
 
     def read(self, values: Sequence[bytes | None]) -> tuple[list[Any], dict[int, str]]:
         """An object for each value, and by index the reasons why some are blank."""
@@ -57,12 +57,18 @@ class Schema:
                     objects.append(self._blank)
         return objects, failures
 
-    def column(self, objects: Iterable[Any], path: Path) -> Iterator[Any]:
+    def column(self, objects: list[Any], path: Path) -> list[Any]:
         """The value at `path` in each object, or None."""
-        for depth in range(1, len(path)):
-            parents = map(attrgetter(self._attributes[path[:depth]]), objects)
-            objects = [parent or self._blank for parent in parents]
-        return map(attrgetter(self._attributes[path]), objects)
+        return self._columns[path](objects)
+
+    def _compile_column(self, path: Path) -> Callable[[list[Any]], list[Any]]:
+        """A comprehension is over twice as fast as `attrgetter`. No user's text goes into it."""
+        value = f"each.{self._attributes[path[:1]]}"
+        for depth in range(2, len(path) + 1):
+            value = f"({value} or blank).{self._attributes[path[:depth]]}"
+        source = f"lambda objects: [{value} for each in objects]"
+        column: Callable[[list[Any]], list[Any]] = eval(source, {"blank": self._blank})
+        return column
 
     def _decoder_for(self, value: bytes | None) -> Decode:
         if not value:

@@ -24,7 +24,7 @@ def warm_up() -> None:
     chunk = next(Framer().chunks(Batches(_batch({"experiment": "e", "arm": "a"})), 0))
     decoder = Decoder(Fields(), None)
     rows = decoder.decode(chunk.values, chunk.times_ms, [0]).rows
-    join_ids(rows["key"].copy(), rows["key"].copy())
+    join_ids([rows["key"].copy(), rows["key"].copy()])
     follow(new_tracks(), rows, 0, 0)
     events = Events(decoder.experiments.known, decoder.arms.known, rows)
     shard = Shard(Rules())

@@ -60,7 +60,6 @@ def test_ids_that_differ_a_little_do_not_collide():
 
 
 def test_joined_ids_keep_their_parts_apart_and_need_them_all():
-    keys = hash_ids(["a", "b", "ab", "a", None])
-    join_ids(keys, hash_ids(["bc", "a", "c", None, "c"]))
+    keys = join_ids([hash_ids(["a", "b", "ab", "a", None]), hash_ids(["bc", "a", "c", None, "c"])])
     assert len(set(keys[:3].tolist()) - {NO_ID}) == 3
     assert keys[3:].tolist() == [NO_ID] * 2

@@ -4,19 +4,21 @@ Groups, positions, pausing and leader changes stay with the library.
 """
 
 import ssl
-import time
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from kafka import KafkaConsumer
 from kafka.consumer.fetcher import Fetcher
-from kafka.errors import KafkaConnectionError
+from kafka.errors import KafkaConnectionError, KafkaTimeoutError
+from kafka.future import Future
 from kafka.net.transport import KafkaSSLTransport, KafkaTCPTransport
 from kafka.protocol import parser
 
 from consumer.kafka.log import Partition
 
-_IDLE_SLEEP_S = 0.1
+_ALL = 1 << 30
+_RETRY_S = 0.1  # with no fetch in flight, as when a leader is unknown
 _READ_BYTES = 1 << 20
 
 
@@ -29,12 +31,26 @@ def fetch(consumer: KafkaConsumer, timeout_s: float) -> dict[Any, list[Any]]:
     fetcher = consumer._fetcher
     fetcher.maybe_validate_positions()
     fetcher.validate_offsets_if_needed()
-    records, nothing_to_fetch = fetcher.fetch_records(1 << 30, timeout_ms=1000 * timeout_s)
-    if records:
+    records, _ = fetcher.fetched_records(_ALL)
+    if not records and timeout_s > 0:
+        fetcher._manager.run(_await_answer, fetcher, timeout_s)
+        records, _ = fetcher.fetched_records(_ALL)
+    if records or timeout_s <= 0:
         fetcher._manager.call_soon(fetcher._send_fetches_async)
-    elif nothing_to_fetch and not fetcher._completed_fetches:  # one may have just come in
-        time.sleep(min(timeout_s, _IDLE_SLEEP_S))
     return dict(records)
+
+
+async def _await_answer(fetcher: Any, timeout_s: float) -> None:
+    """On the library's thread, so that no answer can slip in between looking and waiting."""
+    await fetcher._send_fetches_async()
+    if fetcher._completed_fetches:
+        return
+    answered = Future()
+    for request in fetcher._fetch_futures:
+        request.add_both(lambda _: answered.is_done or answered.success(None))
+    wait_s = timeout_s if fetcher._fetch_futures else min(timeout_s, _RETRY_S)
+    with suppress(KafkaTimeoutError):
+        await fetcher._manager.wait_for(answered, 1000 * wait_s)
 
 
 def keep_membership(consumer: KafkaConsumer, timeout_s: float) -> bool:

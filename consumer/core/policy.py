@@ -1,28 +1,18 @@
-"""From an experiment's counts to its decision."""
+"""From an experiment's tally to its decision. Deciding changes nothing."""
 
-import math
 import zlib
 from collections.abc import Sequence
-from typing import Any
+from itertools import compress
 
 import numpy as np
 from numpy.typing import NDArray
 
+from consumer.core.assess import CLICKS, IMPRESSIONS, INDEX, MEAN, REWARD, WEIGHT, assess
 from consumer.core.decision import ArmDecision, Decision
 from consumer.core.experiment import Config
-from consumer.core.jit import kernel
+from consumer.core.lift import lift
+from consumer.core.records import NOBODY, Slots
 from consumer.core.tally import Tally
-
-
-@kernel
-def _kl_bound(mean: float, level: float, far: float) -> float:
-    near = mean
-    for _ in range(40):
-        q = (near + far) / 2
-        divergence = (1 - mean) * math.log((1 - mean) / (1 - q)) if mean < 1 else 0.0
-        divergence += mean * math.log(mean / q) if mean > 0 else 0.0
-        near, far = (q, far) if divergence < level else (near, q)
-    return near
 
 
 def decide(
@@ -32,38 +22,42 @@ def decide(
     *,
     name: str,
     arms: Sequence[str],
-    slots: NDArray[Any],
+    slots: Slots,
     active: NDArray[np.bool_],
     epoch: str,
     version: int,
     time_ms: int,
 ) -> Decision:
-    counts = tally.arms[slots].tolist()
-    n, k = 1 + sum(row[0] for row in counts), int(active.sum())
-    rows: list[Any] = []
-    for shown, _, reward in counts:
-        if not shown:
-            rows.append((None, None, None, None))
-            continue
-        mean = reward / shown
-        if config.policy == "ucb1":
-            radius = math.sqrt(config.exploration * math.log(n) / shown)
-            rows.append((mean, mean - radius, mean + radius, mean + radius))
-            continue
-        rate, level = min(max(mean, 0.0), 1.0), math.log(40 * k * math.sqrt(shown)) / shown
-        index = _kl_bound(rate, max(math.log(n / k / shown), 0.0) / shown, 1.0)
-        rows.append((mean, _kl_bound(rate, level, 0.0), _kl_bound(rate, level, 1.0), index))
-    playing = np.flatnonzero(active).tolist()
-    tried = [a for a in playing if counts[a][0]]
-    untried = [a for a in playing if not counts[a][0]]
-    top = untried or [a for a in tried if rows[a][3] == max(rows[b][3] for b in tried)]
-    best = top[zlib.crc32(f"{name}{n}".encode()) % len(top)]
-    served = untried or ([best] if config.policy == "ucb1" else top)
-    leader = arms[max(tried, key=lambda a: rows[a][0])] if tried else None
-    standings = tuple(
-        ArmDecision(arm, *counts[a], *rows[a], (a in served) / len(served))
-        for a, arm in enumerate(arms)
+    """`arms` are in name order, and at least one is active. The others get no weight."""
+    table, best, leader, won = assess(
+        tally.arms,
+        tally.experiments,
+        tally.shard,
+        experiment,
+        slots,
+        active,
+        config.policy == "ucb1",
+        float(config.exploration),
+        float(config.min_weight),
+        zlib.crc32(name.encode()) << 24,
     )
+    rows = table.tolist()
+    if 0 in rows[IMPRESSIONS]:
+        for row in rows[MEAN : INDEX + 1]:
+            row[:] = (v if n else None for v, n in zip(row, rows[IMPRESSIONS], strict=True))
+    counts = map(int, rows[IMPRESSIONS]), map(int, rows[CLICKS])
+    holdout = config.holdout or None
     return Decision(
-        name, epoch, version, time_ms, config.policy, arms[best], leader, None, standings
+        name,
+        epoch,
+        version,
+        time_ms,
+        config.policy,
+        best_arm=arms[best],
+        leader=None if leader == NOBODY else arms[leader],
+        winner=arms[leader] if won else None,
+        arms=tuple(map(ArmDecision, arms, *counts, *rows[REWARD : WEIGHT + 1])),
+        holdout=holdout,
+        lift=lift(*tally.experiments[experiment]["groups"].tolist()) if holdout else None,
+        holdout_arms=tuple(compress(arms, active)) if holdout and not active.all() else None,
     )

@@ -1,62 +1,174 @@
 """The counts of every experiment in a shard, as a pure function of its outcomes."""
 
+import math
+import sys
 from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from consumer.core.events import CLICK, Table
-from consumer.core.experiment import Config
+from consumer.core.delay import delay_bin
+from consumer.core.events import CLICK, HOLDOUT, NO_DELAY, Table
+from consumer.core.experiment import HOUR_MS, Config
 from consumer.core.jit import kernel
+from consumer.core.noise import tamed
+from consumer.core.periods import LEAST_ROWS, open_period
+from consumer.core.records import ARM, EXPERIMENT, NEVER, NOBODY, PAST, SHARD, Record
 
-ARM = np.dtype([("impressions", "i8"), ("clicks", "i8"), ("reward", "f8")])
+LARGEST_TOTAL = sys.float_info.max
 
 
 class Tally:
-    """Experiments and arms ("slots") are small numbers, which the caller hands out."""
+    """Experiments and arms ("slots") are small numbers, which the caller hands out and reuses."""
 
     def __init__(self) -> None:
-        self.arms: Table = np.zeros(8, ARM)
+        self.arms: Table = np.zeros(0, ARM)
+        self.experiments: Table = np.zeros(0, EXPERIMENT)
+        self.shard: Table = np.zeros(1, SHARD)
+        self.shard["first_ms"] = NEVER
+        self.advance(None, None)
 
     @property
     def impressions(self) -> NDArray[np.int64]:
+        """Whole totals, by slot."""
         return self.arms["impressions"]
 
-    def open_experiment(self, experiment: int, config: Config) -> None: ...
+    def open_experiment(self, experiment: int, config: Config) -> None:
+        self.experiments = _with_blank(self.experiments, experiment)
+        record = self.experiments[experiment]
+        record["first_arm"] = record["seats"] = NOBODY
+        record["clicked_ms"] = record["end_ms"] = NEVER
+        self.configure(experiment, config)
 
-    def configure(self, experiment: int, config: Config) -> None: ...
+    def configure(self, experiment: int, config: Config) -> None:
+        record = self.experiments[experiment]
+        record["window_ms"] = config.window_ms
+        record["half_life_ms"] = half_life_ms = config.half_life_ms or math.inf
+        record["longest_ms"] = min(HOUR_MS, half_life_ms / 4)
+        if record["holdout"] != config.holdout:
+            # Groups whose sizes changed over time would differ by the season too: start again.
+            record["holdout"], record["groups"] = config.holdout, 0
+            record["lift_after_ms"] = record["end_ms"][record["newest"]]
 
     def open_arm(self, experiment: int, slot: int) -> None:
-        if slot >= len(self.arms):
-            self.arms = np.concatenate([self.arms, np.zeros(slot + 1, ARM)])
-        self.arms[slot] = 0
+        self.arms = _with_blank(self.arms, slot)
+        record = self.experiments[experiment]
+        self.arms[slot]["sibling"], record["first_arm"] = record["first_arm"], slot
+        record["arm_count"] += 1
+        # Short periods again, to tell how ripe the newcomer's few impressions are.
+        record["quota"] = record["calm_rows"] = 0
 
-    def close_experiment(self, experiment: int) -> None: ...
+    def close_experiment(self, experiment: int) -> None:
+        slot = self.experiments[experiment]["first_arm"]
+        while slot != NOBODY:
+            sibling = self.arms[slot]["sibling"]
+            self.arms[slot], slot = 0, sibling
+        self.experiments[experiment] = 0
 
     def add(self, outcomes: Table) -> None:
-        _add(self.arms, outcomes)
+        _add(self.arms, self.experiments, self.shard, outcomes)
 
-    def advance(self, impressions_ms: int | None, clicks_ms: int | None) -> None: ...
+    def advance(self, impressions_ms: int | None, clicks_ms: int | None) -> None:
+        """Note how far in event time each side has been read on every partition."""
+        shard = self.shard[0]
+        shard["impressions_ms"] = NEVER if impressions_ms is None else impressions_ms
+        shard["clicks_ms"] = NEVER if clicks_ms is None else clicks_ms
 
     def state(self) -> dict[str, NDArray[Any]]:
-        return {name: self.arms[name].copy() for name in ARM.names or ()}
+        return {
+            f"{name}.{field}": table[field].copy()
+            for name, table in vars(self).items()
+            for field in table.dtype.names
+        }
 
     @classmethod
     def from_state(cls, state: Mapping[str, NDArray[Any]]) -> Self:
         tally = cls()
-        tally.arms = np.zeros(len(state["impressions"]), ARM)
-        for name in ARM.names or ():
-            tally.arms[name] = state[name]
+        for name, empty in vars(tally).items():
+            fields = {field: state[f"{name}.{field}"] for field in empty.dtype.names}
+            table = np.zeros(max(map(len, fields.values())), empty.dtype)
+            for field, values in fields.items():
+                table[field] = values
+            setattr(tally, name, table)
         return tally
 
 
+def _with_blank(table: Table, index: int) -> Table:
+    """The table, grown if need be, with a blank record at `index`."""
+    if index >= len(table):
+        grown = np.zeros(index + index // 4 + 1, table.dtype)
+        grown.view(np.uint8)[: table.nbytes] = table.view(np.uint8)
+        return grown
+    table[index : index + 1].view(np.uint8).fill(0)
+    return table
+
+
 @kernel
-def _add(arms: Table, outcomes: Table) -> None:
+def _add(arms: Table, experiments: Table, shards: Table, outcomes: Table) -> None:
+    shard = shards[0]
     for outcome in outcomes:
-        arm = arms[outcome["slot"]]
-        if outcome["flags"] & CLICK:
+        experiment, arm = experiments[outcome["experiment"]], arms[outcome["slot"]]
+        time_ms, is_click = outcome["time_ms"], outcome["flags"] & CLICK
+        if _is_full(experiment, time_ms):
+            open_period(arms, experiment, shard, time_ms)
+        period = _book(experiment, time_ms)
+        reward = tamed(outcome["reward"])
+        if is_click:
             arm["clicks"] += 1
-            arm["reward"] = min(max(arm["reward"] + outcome["reward"], -1e300), 1e300)
+            total = arm["reward"] + outcome["reward"]
+            arm["reward"] = min(max(total, -LARGEST_TOTAL), LARGEST_TOTAL)
+            arm["squares"] += reward * reward
+            arm["earned"][period] += reward
+            experiment["graded"] |= reward != 0 and reward != 1
+            experiment["signed"] |= reward < 0
+            _note_delay(experiment, shard, time_ms, outcome["delay_ms"])
         else:
             arm["impressions"] += 1
+            arm["shown"][period] += 1
+            experiment["shown"][period] += 1
+        if experiment["holdout"] and time_ms > experiment["lift_after_ms"]:
+            group = experiment["groups"][1 if outcome["flags"] & HOLDOUT else 0]
+            group[1 if is_click else 0] += 1
+            group[2] += reward
+            group[3] += reward * reward
+
+
+@kernel
+def _is_full(experiment: Record, time_ms: int) -> bool:
+    """Whether a row of this time starts a new period."""
+    newest, filled = experiment["newest"], experiment["filled"]
+    if newest == PAST:
+        return True
+    if filled < LEAST_ROWS or time_ms <= experiment["end_ms"][newest]:
+        return False
+    span_ms = time_ms - experiment["start_ms"][newest]
+    return bool(filled >= experiment["quota"] or span_ms > experiment["longest_ms"])
+
+
+@kernel
+def _book(experiment: Record, time_ms: int) -> int:
+    """The period that a time belongs to, stretched to take it in."""
+    period: int = experiment["newest"]
+    if time_ms >= experiment["start_ms"][period]:
+        experiment["filled"] += 1
+    while period > 1 and time_ms < experiment["start_ms"][period]:
+        period -= 1
+    if time_ms < experiment["start_ms"][period]:
+        if experiment["shown"][PAST]:
+            return PAST
+        experiment["start_ms"][period] = time_ms
+    experiment["end_ms"][period] = max(experiment["end_ms"][period], time_ms)
+    return period
+
+
+@kernel
+def _note_delay(experiment: Record, shard: Record, time_ms: int, delay_ms: int) -> None:
+    experiment["delays"][delay_bin(delay_ms)] += 1
+    experiment["clicked_ms"] = max(experiment["clicked_ms"], time_ms + max(delay_ms, 0))
+    if delay_ms == NO_DELAY:
+        experiment["unjoined"] = 1
+    else:
+        shard["delays"][delay_bin(delay_ms)] += 1
+        if shard["first_ms"] == NEVER:
+            shard["first_ms"] = time_ms

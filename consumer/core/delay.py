@@ -1,0 +1,157 @@
+"""How long clicks take, and so how ripe each period is: what share of its clicks has come.
+
+Delays are counted in bins that double in width. Long delays are seen last, so a bin's clicks are
+divided by the impressions that are old enough to have had them.
+"""
+
+import math
+
+import numpy as np
+
+from consumer.core.jit import kernel
+from consumer.core.records import DELAY_BINS, NEVER, PAST, Floats, Record
+
+BORROWED_CLICKS = 10.0  # what the shard's other experiments weigh against an experiment's own
+LEAST_REACH = 0.1  # keeps one early straggler from standing for a crowd
+QUIET_CLICKS = 10.0  # a silence that should have held more means that clicks are held up
+STEPS = 4  # a period's impressions are taken to come at this many even steps
+
+
+@kernel
+def delay_bin(delay_ms: int) -> int:
+    """Bin 0 is no delay, and bin j is from 2^(j-1) up to 2^j ms."""
+    return min(math.frexp(float(max(delay_ms, 0)))[1], DELAY_BINS - 1)
+
+
+@kernel
+def clicks_known_ms(experiment: Record, shard: Record) -> int:
+    """Up to when the experiment's clicks have been counted, as well as can be told.
+
+    The shard's progress is sure but stale, and stops at the last click. So the latest click
+    stands in for it, with as much silence after it as chance would explain.
+    """
+    clicks = 0.0
+    for count in experiment["delays"]:
+        clicks += count
+    start_ms = experiment["start_ms"][PAST if experiment["shown"][PAST] else 1]
+    end_ms, clicked_ms = experiment["end_ms"][experiment["newest"]], experiment["clicked_ms"]
+    quiet_ms = int(QUIET_CLICKS * (end_ms - start_ms) / clicks) if clicks else 0
+    return int(max(shard["clicks_ms"], clicked_ms, min(clicked_ms + quiet_ms, end_ms)))
+
+
+@kernel
+def ripeness(experiment: Record, shard: Record, now_ms: int) -> tuple[Floats, float]:
+    """Each period's ripeness beside the oldest impression's, and a low guess at that one's."""
+    periods = experiment["newest"] + 1
+    places = np.zeros((periods, STEPS))
+    reach = np.zeros(DELAY_BINS)
+    oldest_ms = 0.0
+    for period in range(periods):
+        if experiment["shown"][period]:
+            start_ms, end_ms = experiment["start_ms"][period], experiment["end_ms"][period]
+            oldest_ms = max(oldest_ms, float(now_ms - start_ms))
+            shown = experiment["shown"][period]
+            _spread(now_ms - start_ms, now_ms - end_ms, shown, places[period], reach)
+    window = _place(experiment["window_ms"])
+    oldest = min(_place(oldest_ms), window)
+    own, clicks = _distribution(experiment["delays"], reach, oldest, window)
+    lent, lent_clicks = _borrow(experiment, shard, now_ms, window)
+    trust = clicks / (clicks + min(lent_clicks, BORROWED_CLICKS)) if lent_clicks else 1.0
+    for j in range(DELAY_BINS + 1):
+        own[j] = trust * own[j] + (1 - trust) * lent[j]
+
+    come = _at(own, oldest)
+    ripe = np.zeros(periods)
+    for period in range(periods):
+        for step in range(STEPS):
+            place = min(places[period, step], oldest)
+            ripe[period] += (_at(own, place) / come if come else 1.0) / STEPS
+        ripe[period] *= _passed(experiment, period, now_ms)
+    return ripe, 1.0 if oldest >= window else come
+
+
+@kernel
+def _passed(experiment: Record, period: int, now_ms: int) -> float:
+    """The share of a period that lies before now."""
+    start_ms, end_ms = experiment["start_ms"][period], experiment["end_ms"][period]
+    return min(max((now_ms - start_ms + 1) / (end_ms - start_ms + 1), 0.0), 1.0)
+
+
+@kernel
+def _borrow(experiment: Record, shard: Record, now_ms: int, window: float) -> tuple[Floats, float]:
+    """What the other experiments' clicks say, if their traffic has been steady."""
+    counts, reach = np.zeros(DELAY_BINS), np.zeros(DELAY_BINS)
+    for j in range(min(int(window) + 1, DELAY_BINS)):
+        counts[j] = max(shard["delays"][j] - experiment["delays"][j], 0.0)
+    age_ms = now_ms - shard["first_ms"] if shard["first_ms"] != NEVER else 0
+    _spread(age_ms, 0, 1.0, np.zeros(4 * STEPS), reach)
+    return _distribution(counts, reach, min(_place(age_ms), window), window)
+
+
+@kernel
+def _spread(oldest_ms: int, youngest_ms: int, shown: float, places: Floats, reach: Floats) -> None:
+    """Place impressions of evenly spread ages. Summed from the top, `reach` is who passed a bin."""
+    if oldest_ms < 0:
+        return
+    span_ms = oldest_ms - max(youngest_ms, 0)
+    each = shown * (span_ms + 1) / (oldest_ms - youngest_ms + 1) / len(places)
+    for step in range(len(places)):
+        place = places[step] = _place(oldest_ms - span_ms * (step + 0.5) / len(places))
+        j = int(place)
+        reach[j] += each * (place - j)
+        reach[j - 1] += each * (1 - (place - j))
+
+
+@kernel
+def _distribution(
+    counts: Floats, reach: Floats, oldest: float, window: float
+) -> tuple[Floats, float]:
+    """The share of all clicks that comes before each bin, and the clicks that this rests on."""
+    for j in range(DELAY_BINS - 2, -1, -1):
+        reach[j] += reach[j + 1]
+    before = np.zeros(DELAY_BINS + 1)
+    clicks, longest = 0.0, 0
+    for j in range(DELAY_BINS):
+        reached = max(reach[j] / reach[0], LEAST_REACH) if reach[0] else 1.0
+        before[j + 1] = before[j] + counts[j] / reached
+        clicks += counts[j]
+        longest = j if counts[j] else longest
+    seen = _at(before, oldest)
+    if seen:
+        # Delays that spread over all the time there has been would hardly stop this far short.
+        gap = oldest - longest - 2
+        over = longest == 0 or (gap >= 1 and gap * clicks >= 10)
+        total = seen if over else seen + _unseen(before, oldest, window)
+        for j in range(DELAY_BINS + 1):
+            before[j] /= total
+    return before, clicks
+
+
+@kernel
+def _unseen(before: Floats, oldest: float, window: float) -> float:
+    """A high guess at the clicks with delays longer than could yet be seen.
+
+    Each doubling of the delay is taken to change their number as the last doubling did.
+    """
+    seen, half, quarter = _at(before, oldest), _at(before, oldest - 1), _at(before, oldest - 2)
+    late = seen - half
+    late += 3 * math.sqrt(late) + 6  # chance, when about a quarter of the impressions show it
+    growth = min(late / max(half - quarter, seen / 16), 2.0)
+    unseen = 0.0
+    for doubling in range(math.ceil(window - oldest)):
+        late *= growth
+        unseen += late * min(window - oldest - doubling, 1.0)
+    return unseen
+
+
+@kernel
+def _place(age_ms: float) -> float:
+    """How many bins an impression of this age has passed."""
+    fraction, exponent = math.frexp(max(age_ms, 0.0) + 1.0)
+    return min(exponent + 2 * fraction - 1, DELAY_BINS - 1.0)
+
+
+@kernel
+def _at(before: Floats, place: float) -> float:
+    j = max(int(place), 0)
+    return float(before[j] + (before[j + 1] - before[j]) * max(place - j, 0.0))

@@ -1,0 +1,102 @@
+"""The pictures of `replay` and `simulate`."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, PercentFormatter
+
+from consumer import InputError
+
+if TYPE_CHECKING:
+    from producer_sim.loop import Run
+
+MAX_DRAWN_ARMS = 10  # one colour each
+MAX_BARS = 30
+LABEL_LETTERS = 24
+
+# Names are users' text: a dollar sign must not start a formula.
+matplotlib.rcParams.update(
+    {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}
+)
+
+
+def save_selections(path: Path, arms: list[str], counts: Mapping[str, Sequence[float]]) -> None:
+    figure = Figure(figsize=(8, 4.5), layout="constrained")
+    _selections(figure.subplots(), arms, counts)
+    _save(figure, path)
+
+
+def save_comparison(path: Path, arms: list[str], runs: Mapping[str, list["Run"]]) -> None:
+    """Regret and selections over all runs, then traffic and bounds in each policy's first."""
+    figure = Figure(figsize=(12, 3.2 * (1 + len(runs))), layout="constrained")
+    grid = figure.subplots(1 + len(runs), 2)
+    _regret(grid[0, 0], runs)
+    counts = {p: np.mean([r.selections[-1] for r in rs], axis=0).tolist() for p, rs in runs.items()}
+    _selections(grid[0, 1], arms, counts)
+    for (traffic, bounds), (policy, (first, *_)) in zip(grid[1:], runs.items(), strict=True):
+        drawn = sorted(np.argsort(-first.means[-1])[:MAX_DRAWN_ARMS].tolist())
+        _traffic(traffic, policy, first, drawn)
+        _bounds(bounds, policy, first, drawn, arms)
+    for axes in (grid[0, 0], *grid[1:].flat):
+        axes.set_xlabel("impressions")
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        axes.margins(x=0)
+    _save(figure, path)
+
+
+def _regret(axes: Axes, runs: Mapping[str, list["Run"]]) -> None:
+    for policy, its_runs in runs.items():
+        seen, regrets = its_runs[0].impressions, [run.regret for run in its_runs]
+        axes.plot(seen, np.mean(regrets, axis=0), label=policy)
+        axes.fill_between(seen, *np.percentile(regrets, [5, 95], axis=0), alpha=0.2)
+    axes.set_title("Reward lost: mean, and 5th to 95th percentile")
+    axes.legend(frameon=False)
+
+
+def _selections(axes: Axes, arms: list[str], counts: Mapping[str, Sequence[float]]) -> None:
+    drawn = np.sort(np.argsort(-np.max(list(counts.values()), axis=0))[:MAX_BARS])
+    places, width = np.arange(len(drawn)), 0.8 / len(counts)
+    for i, (policy, selections) in enumerate(counts.items()):
+        shift = (i - (len(counts) - 1) / 2) * width
+        axes.bar(places + shift, np.array(selections)[drawn], width, label=policy)
+    axes.set_xticks(places, [_label(arms[a]) for a in drawn], rotation=40, ha="right")
+    axes.yaxis.set_major_formatter(EngFormatter(sep=""))
+    some = f", top {len(drawn)} of {len(arms):,} arms" if len(drawn) < len(arms) else ""
+    axes.set_title(f"Selections{some}")
+    axes.legend(frameon=False)
+
+
+def _traffic(axes: Axes, policy: str, run: "Run", drawn: list[int]) -> None:
+    served = np.diff(run.selections, axis=0, prepend=0)
+    shares = served / served.sum(axis=1, keepdims=True)
+    axes.stackplot(run.impressions, shares[:, drawn].T, step="pre", linewidth=0)
+    axes.set(title=f"{policy}: share of traffic, first run", ylim=(0, 1))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+
+
+def _bounds(axes: Axes, policy: str, run: "Run", drawn: list[int], arms: list[str]) -> None:
+    lines = []
+    for a in drawn:
+        lines += axes.plot(run.impressions, run.means[:, a], linewidth=1)
+        axes.fill_between(run.impressions, run.lower[:, a], run.upper[:, a], alpha=0.15)
+    low, high = run.means[:, drawn].min(), run.means[:, drawn].max()
+    margin = max(high - low, abs(high) / 4) / 2 or 1
+    axes.set(title=f"{policy}: bounds and true means", ylim=(low - margin, high + margin))
+    labels = [_label(arms[a]) for a in drawn]
+    axes.legend(lines, labels, frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
+
+
+def _label(name: str) -> str:
+    name = name if name.isprintable() else repr(name)
+    return name if len(name) <= LABEL_LETTERS else name[: LABEL_LETTERS - 1] + "…"
+
+
+def _save(figure: Figure, path: Path) -> None:
+    if path.suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise InputError(f"{path}: a plot's name must end in .png, .svg or .pdf")
+    figure.savefig(path, dpi=110)

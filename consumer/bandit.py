@@ -43,8 +43,8 @@ class Bandit:
         ties: Literal["random", "first"] = "random",
         seed: int | None = None,
     ) -> None:
-        given = {"policy": policy, "exploration": exploration, "ties": ties, "seed": seed}
-        given = values.table(given, _SETTINGS)
+        typed = {"policy": policy, "exploration": exploration, "ties": ties, "seed": seed}
+        given = values.table(typed, _SETTINGS)
         self.arms = _listed(arms)
         self._places = {arm: place for place, arm in enumerate(self.arms)}
         self._totals = rounds.new_totals(len(self.arms))

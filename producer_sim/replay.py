@@ -26,7 +26,7 @@ def run(args: argparse.Namespace) -> int:
     table = read_rewards(args.file)
     bandit = Bandit(len(table.arms), args.policy, args.exploration, args.ties, args.seed)
     bandit.play(table.rounds)
-    total, selections = sum(bandit.rewards), bandit.selections
+    total, selections = sum(bandit.rewards, 0.0), bandit.selections
     if args.json:
         result = {
             "policy": args.policy,

@@ -77,7 +77,7 @@ def _layout(lines: list[str]) -> tuple[str, list[str], int]:
     width = max(sum(map(bool, _cells(line, separator))) for line in middle)
     # Titles and notes fill fewer cells than the table does.
     wide = [i for i, row in enumerate(rows) if sum(map(bool, row)) > min(width // 2, width - 1)]
-    numeric = [i for i in wide if 2 * sum(map(_is_number, rows[i])) >= sum(map(bool, rows[i]))]
+    numeric = [i for i, row in enumerate(rows) if _is_round(row, i in wide)]
     if not numeric:
         raise InputError("has no row of numbers; give a row for each round, a column for each arm")
     first = numeric[0]
@@ -98,6 +98,12 @@ def _layout(lines: list[str]) -> tuple[str, list[str], int]:
     if len(numeric) < 2:
         raise InputError("has a header and no rounds")
     return separator, header, numeric[1]
+
+
+def _is_round(row: list[str], wide: bool) -> bool:
+    """A round with gaps or a stray word is still one, so that it is refused and not skipped."""
+    numbers, filled = sum(map(_is_number, row)), sum(map(bool, row))
+    return numbers > 0 and (numbers == filled or (wide and 2 * numbers >= filled))
 
 
 class _Reader:

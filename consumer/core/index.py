@@ -14,7 +14,7 @@ FIRST = -1  # the seed that gives a tie to the first arm
 
 LEAST_CAUTION = 0.5
 MOST_CAUTION = 2.0
-EARLY_CLICKS = 2_000.0  # caution starts to grow here
+EARLY_CLICKS = 2_500.0  # caution starts to grow here
 POWER = 1.5
 
 
@@ -26,7 +26,7 @@ def ucb1_radius(shown: float, round_: float, exploration: float) -> float:
 @kernel
 def caution_after(clicks: float) -> float:
     """A long experiment can afford more doubt, and has had more time to be misled."""
-    return min(LEAST_CAUTION * math.sqrt(max(clicks / EARLY_CLICKS, 1.0)), MOST_CAUTION)
+    return min(LEAST_CAUTION * max(clicks / EARLY_CLICKS, 1.0), MOST_CAUTION)
 
 
 @kernel

@@ -1,0 +1,36 @@
+import math
+
+import numpy as np
+import pytest
+
+from consumer.core.divergence import divergence, lower_bound, upper_bound
+from consumer.core.index import ample, kl_index
+from consumer.core.weights import play_forward
+
+CLICKS = (1.0, 0.0)
+
+
+@pytest.mark.parametrize("rate", [0.0, 1e-6, 0.02, 0.5, 0.97])
+@pytest.mark.parametrize("budget", [1e-9, 1e-3, 0.1])
+def test_bounds_spend_their_budget(rate, budget):
+    def kl(q):
+        return sum(p * math.log(p / r) for p, r in [(rate, q), (1 - rate, 1 - q)] if p)
+
+    upper, lower = upper_bound(rate, budget, CLICKS), lower_bound(1 - rate, budget, CLICKS)
+    assert upper > rate
+    assert kl(upper) == pytest.approx(budget, rel=1e-4)
+    assert divergence(rate, upper, CLICKS) == pytest.approx(budget, rel=1e-4)
+    assert lower == pytest.approx(1 - upper)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_weights_are_the_policy_played_forward(seed):
+    random = np.random.default_rng(seed)
+    means, shown = random.uniform(0.02, 0.05, 4), random.integers(20, 600, 4).astype(float)
+    horizon, played = 2_000, shown.copy()
+    enough = ample(shown.sum() + horizon, 4)
+    for _ in range(horizon):
+        indexes = [kl_index(m, n, enough, 0.5, CLICKS) for m, n in zip(means, played, strict=True)]
+        played[np.argmax(indexes)] += 1
+    shares = play_forward(means, shown, np.ones(4), float(horizon), 0.5, CLICKS)
+    assert shares == pytest.approx((played - shown) / horizon, abs=0.005)

@@ -1,0 +1,83 @@
+import argparse
+import json
+from pathlib import Path
+
+import pytest
+
+from consumer import InputError
+from producer_sim import replay, simulate
+from producer_sim.rewards import read_rewards
+
+ADS = Path(__file__).parents[3] / "shared" / "data" / "Ads_CTR_Optimisation.csv"
+
+
+def printed(command, capsys, *words):
+    parser = argparse.ArgumentParser()
+    command.add_arguments(parser)
+    assert command.run(parser.parse_args(map(str, words))) == 0
+    return capsys.readouterr().out
+
+
+def saved(tmp_path, text):
+    path = tmp_path / "table.csv"
+    path.write_text(text, encoding="utf-8", newline="")
+    return path
+
+
+@pytest.mark.skipif(not ADS.exists(), reason="the public ads table is not beside the checkout")
+@pytest.mark.parametrize(
+    ("exploration", "total", "selections"),
+    [
+        (1.5, 2178, [705, 387, 186, 345, 6323, 150, 292, 1170, 256, 186]),
+        (2, 2125, [947, 417, 338, 380, 5630, 180, 435, 1106, 352, 215]),
+    ],
+)
+def test_known_answers(capsys, exploration, total, selections):
+    options = "--policy", "ucb1", "--ties", "first", "--exploration", exploration, "--json"
+    result = json.loads(printed(replay, capsys, ADS, *options))
+    assert (result["total_reward"], result["selections"]) == (total, selections)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a,b\n1,0.5\n0,2\n1,1\n",
+        "\ufeffa;b\r\n1;0,5\r\n0;2\r\n1;1",
+        "My ads\n\na\tb\n1\t0.5\n\n0\t2\n\t\n1\t1\n",
+        '"a","b",\n"TRUE", 0.5,\nfalse,2,\n1,1,\n',
+        ",a,b\n0,1,0.5\n1,0,2\n2,1,1\n",
+    ],
+)
+def test_tables_as_people_save_them(tmp_path, text):
+    table = read_rewards(saved(tmp_path, text))
+    assert (table.arms, table.rounds.tolist()) == (["a", "b"], [[1, 0.5], [0, 2], [1, 1]])
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("", "empty"),
+        ("a,b\n", "no row of numbers"),
+        ("a,b\n1,0\n1,\n0,1\n", "line 3"),
+        ("a,b\n1,\n1,1\n0,1\n", "line 2"),
+        ("a,b\n1,0\n1,nan\n", "line 3, column 2"),
+        ("a;b\n1;0\n1,234;1\n", "thousands"),
+    ],
+)
+def test_doubtful_tables_are_refused(tmp_path, text, cause):
+    with pytest.raises(InputError, match=cause):
+        read_rewards(saved(tmp_path, text))
+
+
+def test_names_stay_text(tmp_path, capsys):
+    path, plot = saved(tmp_path, "$\\frac{$,\x1b[2J\n1,0\n1,0\n1,0\n"), tmp_path / "plot.png"
+    assert "\x1b" not in printed(replay, capsys, path, "--plot", plot)
+    assert plot.read_bytes().startswith(b"\x89PNG")
+
+
+def test_simulate_ranks_the_policies(tmp_path, capsys):
+    options = "--seeds", 2, "--impressions", 20_000, "--json", "--plot", tmp_path / "plot.png"
+    ours, ucb1, even = json.loads(printed(simulate, capsys, *options))
+    assert ours["regret"] < ucb1["regret"] < even["regret"]
+    assert sum(ours["selections"]) == 20_000
+    assert (tmp_path / "plot.png").stat().st_size > 10_000

@@ -21,6 +21,7 @@ def journal_records():
         Declare("experiment-0", Declaration(("a", "b"), holdout=0.1)),
         End("experiment-1"),
         Limit(5),
+        report(START_MS),
         Skip("source", [(0, 2, "malformed")]),
     ]
     return [*block_records(traffic(0, 12)) * 5, *map(journal.encode, commands)]

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import sys
 from pathlib import Path
 
 from consumer import Bandit
@@ -24,6 +25,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     table = read_rewards(args.file)
+    if table.ignored:
+        print(f"ucb-sim: left out, having no numbers: {table.ignored}", file=sys.stderr)
     bandit = Bandit(len(table.arms), args.policy, args.exploration, args.ties, args.seed)
     bandit.play(table.rounds)
     total, selections = sum(bandit.rewards, 0.0), bandit.selections

@@ -22,13 +22,15 @@ COUNTERS = {"", "#", "id", "index", "round", "row", "step", "t", "unnamed: 0"}
 
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE | re.ASCII)
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
-_WORDS = {"true": "1", "false": "0"}
+_NOTE = re.compile(r"\D*|\d+[-/.]\d+[-/.]\d+.*")  # nothing, words or a date
+_WORDS = {"true": "1", "false": "0", "yes": "1", "no": "0"}
 
 
 @dataclass(frozen=True)
 class Rewards:
     arms: list[str]
     rounds: NDArray[np.float64]
+    ignored: list[str]  # named columns that hold no rewards
 
 
 def read_rewards(path: Path) -> Rewards:
@@ -48,13 +50,19 @@ def read_rewards(path: Path) -> Rewards:
 def _parse(text: str) -> Rewards:
     lines = text.splitlines()
     separator, header, first = _layout(lines[:TOP_LINES])
-    top = _cells(lines[first], separator)
-    width = max(len(header), len(top))
+    top = [_cells(line, separator) for line in lines[first : first + TOP_LINES]]
+    width = max(len(header), len(top[0]))
     if width > MAX_ARMS + 1:
         raise InputError(f"has {width:,} columns, and the limit is {MAX_ARMS:,} arms")
     names = [*header, *[""] * (width - len(header))]
-    columns = [column for column in range(width) if names[column] or any(top[column:][:1])]
-    reader = _Reader(separator, columns)
+    columns = [
+        column
+        for column in range(width)
+        if any(_is_meant_as_reward(row[column]) for row in top if column < len(row))
+    ]
+    notes = [column for column in range(width) if column not in columns]
+    ignored = [names[column] for column in notes if names[column]]
+    reader = _Reader(separator, columns, set(notes))
     rounds = np.concatenate(
         [reader.read(lines, start) for start in range(first, len(lines), CHUNK_LINES)]
     )
@@ -63,7 +71,7 @@ def _parse(text: str) -> Rewards:
     if len(names) > 1 and _counts_rounds(names[0], rounds[:, 0]):
         names, rounds = names[1:], rounds[:, 1:]
     arms = [name or str(number) for number, name in enumerate(names, 1)]
-    return Rewards(arms, np.ascontiguousarray(rounds))
+    return Rewards(arms, np.ascontiguousarray(rounds), ignored)
 
 
 def _layout(lines: list[str]) -> tuple[str, list[str], int]:
@@ -85,7 +93,8 @@ def _layout(lines: list[str]) -> tuple[str, list[str], int]:
     if above:
         if any(map(_is_number, rows[above[-1]])) and len(above) > 1:
             return separator, rows[above[-2]], above[-1]  # a damaged round, to be named as such
-        return separator, rows[above[-1]], first
+        # A row of units repeats itself; names do not.
+        return separator, max((rows[i] for i in reversed(above)), key=lambda r: len(set(r))), first
     named = [cell for cell in rows[first] if cell]
     if not all(map(_is_number, named)):
         header = rows[first]
@@ -109,9 +118,10 @@ def _is_round(row: list[str], wide: bool) -> bool:
 class _Reader:
     """Reads plain lines at numpy's speed, and others a cell at a time."""
 
-    def __init__(self, separator: str, columns: list[int]) -> None:
+    def __init__(self, separator: str, columns: list[int], notes: set[int]) -> None:
         self._separator = separator
         self._columns = columns
+        self._notes = notes
         self._decimal_commas = False
         self._doubt: str | None = None
 
@@ -122,7 +132,8 @@ class _Reader:
                 rounds = np.loadtxt(
                     chunk, delimiter=self._separator, quotechar='"', comments=None, ndmin=2
                 )
-                if rounds.shape[1] == len(self._columns) and np.abs(rounds).max() <= MAX_REWARD:
+                fits = list(range(rounds.shape[1])) == self._columns
+                if fits and np.abs(rounds).max() <= MAX_REWARD:
                     return rounds
             except ValueError:
                 pass
@@ -137,7 +148,11 @@ class _Reader:
         known: dict[str, float] = {}
         for line, text in enumerate(lines, first_line):
             cells = _cells(text, self._separator)
-            filled = [column for column, cell in enumerate(cells) if cell]
+            filled = [
+                column
+                for column, cell in enumerate(cells)
+                if cell and (column not in self._notes or _is_number(cell))
+            ]
             if filled and filled != self._columns:
                 raise InputError(
                     f"line {line}: {brief(text)} does not fill just the table's "
@@ -182,6 +197,10 @@ def _cells(line: str, separator: str) -> list[str]:
 
 def _plain(cell: str) -> str:
     return _WORDS.get(cell.lower(), cell).replace("−", "-")
+
+
+def _is_meant_as_reward(cell: str) -> bool:
+    return cell.lower() in _WORDS or not _NOTE.fullmatch(cell)
 
 
 def _is_number(cell: str) -> bool:

@@ -90,9 +90,9 @@ def starved(args):
 
 
 def seasons(args):
-    for cycle in (20_000, 100_000):
-        case = replace(CLOSE, length=200_000, batch=1_000, season=cycle)
-        compare(f"cycle {cycle}", [case] * args.runs, ["kl-ucb", "Thompson"])
+    for length, cycle in [(200_000, 20_000), (200_000, 100_000), (1_000_000, 200_000)]:
+        case = replace(CLOSE, length=length, batch=length // 200, season=cycle)
+        compare(f"{length} with a cycle of {cycle}", [case] * args.runs, ["kl-ucb", "Thompson"])
 
 
 def equal(args):

@@ -45,6 +45,7 @@ def test_known_answers(capsys, exploration, total, selections):
         "\ufeffa;b\r\n1;0,5\r\n0;2\r\n1;1",
         "My ads\n\na\tb\n1\t0.5\n\n0\t2\n\t\n1\t1\n",
         '"a","b",\n"TRUE", 0.5,\nfalse,2,\n1,1,\n',
+        "day,a,b,note\n-,-,-,-\n2026-01-01,1,0.5,ok\n2026-01-02,0,2,\n2026-01-03,1,1,ok\n",
         ",a,b\n0,1,0.5\n1,0,2\n2,1,1\n",
     ],
 )

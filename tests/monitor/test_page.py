@@ -54,7 +54,7 @@ def visit(page, served):
 
 def test_an_experiment_shows_its_standing_and_the_pipeline(page, visit, expect):
     visit(busy_worker(), "#experiment=banner")
-    for text in ["serve arm-0000", "Winner arm-0001", "5% holdout +41.0% +20.0% to +66.0%"]:
+    for text in ["next arm-0000", "Winner arm-0001", "5% holdout +41.0% +20.0% to +66.0%"]:
         assert text in " ".join(page.inner_text(".headline").split())
     expect(page.get_by_role("row").last.get_by_role("cell")).to_have_text(
         ["arm-0001winner", "", "1.10%", "998", "50.0%"]

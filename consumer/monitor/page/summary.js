@@ -1,14 +1,13 @@
 // The head of an experiment: what to serve, what is known, and what it has earned.
 
 import { figure, h, named, show } from "./dom.js";
-import { ago, change, compact, count, rewards, share, total } from "./format.js";
+import { ago, change, compact, count, rewards, total } from "./format.js";
 
 export function showSummary(decision, nowMs) {
   const { arms, lift, winner, leader } = decision;
   const impressions = total(arms, "impressions");
   const { label, value } = rewards(arms);
   const mean = impressions ? total(arms, "reward") / impressions : null;
-  const best = arms.find((arm) => arm.arm === decision.best_arm);
   show(
     "summary",
     h(
@@ -22,10 +21,12 @@ export function showSummary(decision, nowMs) {
     h(
       "dl.headline",
       {},
-      figure("Best arm to serve", named(decision.best_arm), `${share(best?.weight)} of traffic`),
       winner != null
         ? figure("Winner", h("span.good", {}, named(winner)), "best at 95% confidence")
         : figure("Leader", leader == null ? "–" : named(leader), "no winner yet"),
+      decision.ended
+        ? figure("Final arm", named(decision.best_arm), "served from now on")
+        : figure("Best arm to try next", named(decision.best_arm), "most optimistic estimate"),
       figure("Impressions", compact(impressions), `over ${count(arms.length, "arm")}`),
       figure(label, value(mean), count(total(arms, "clicks"), "click")),
       Boolean(decision.holdout) && liftFigure(lift ?? {}, decision.holdout),

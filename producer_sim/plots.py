@@ -74,7 +74,8 @@ def _selections(axes: Axes, arms: list[str], counts: Mapping[str, Sequence[float
 def _traffic(axes: Axes, policy: str, run: "Run", drawn: list[int]) -> None:
     served = np.diff(run.selections, axis=0, prepend=0)
     shares = served / served.sum(axis=1, keepdims=True)
-    axes.stackplot(run.impressions, shares[:, drawn].T, step="pre", linewidth=0)
+    shares = np.vstack([shares[0], shares])[:, drawn]
+    axes.stackplot(np.append(0, run.impressions), shares.T, step="pre", linewidth=0)
     axes.set(title=f"{policy}: share of traffic, first run", ylim=(0, 1))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
 

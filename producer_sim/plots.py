@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from producer_sim.loop import Run
 
 MAX_DRAWN_ARMS = 10  # one colour each
+MAX_BANDS = 3  # more would blur together
 MAX_BARS = 30
 LABEL_LETTERS = 24
 
@@ -81,13 +82,19 @@ def _traffic(axes: Axes, policy: str, run: "Run", drawn: list[int]) -> None:
 
 
 def _bounds(axes: Axes, policy: str, run: "Run", drawn: list[int], arms: list[str]) -> None:
-    lines = []
+    lines, banded = [], np.argsort(-run.means[-1])[:MAX_BANDS]
     for a in drawn:
-        lines += axes.plot(run.impressions, run.means[:, a], linewidth=1)
-        axes.fill_between(run.impressions, run.lower[:, a], run.upper[:, a], alpha=0.15)
+        (line,) = axes.plot(run.impressions, run.means[:, a], linewidth=1)
+        lines.append(line)
+        if a in banded:
+            ends, colour = (run.lower[:, a], run.upper[:, a]), line.get_color()
+            axes.fill_between(run.impressions, *ends, color=colour, alpha=0.1)
+            axes.plot(run.impressions, np.transpose(ends), ":", color=colour, linewidth=1)
     low, high = run.means[:, drawn].min(), run.means[:, drawn].max()
     margin = max(high - low, abs(high) / 4) / 2 or 1
-    axes.set(title=f"{policy}: bounds and true means", ylim=(low - margin, high + margin))
+    axes.set(
+        title=f"{policy}: true means, and the best arms' bounds", ylim=(low - margin, high + margin)
+    )
     labels = [_label(arms[a]) for a in drawn]
     axes.legend(lines, labels, frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
 

@@ -23,6 +23,9 @@ IMPRESSIONS, CLICKS, REWARD, MEAN, LOWER, UPPER, INDEX, WEIGHT, ESTIMATE = range
 PRIOR_CLICKS = 3.0  # an arm's rate is drawn toward the pooled one as if by this many clicks
 HORIZON = 1.0  # weights look this far ahead, beside the impressions so far
 HORIZON_CLICKS = 5.0  # and far enough for this many clicks
+# Under a season, arms can be compared only while they are served side by side.
+SEASONAL_CAUTION = 1.0
+SEASONAL_HORIZON = 4.0
 HEADROOM = 1.5  # an arm may have all the traffic once it is 1 / this as ripe as the experiment
 
 
@@ -99,12 +102,14 @@ def _kl_ucb(
 ) -> None:
     """`playing` are the places of the tried arms among the `count` active ones."""
     ripe, come = ripeness(experiment, shard, clicks_known_ms(experiment, shard))
-    earned, shown, ripened, unweighted = _exposures(arms, experiment, slots, ripe)
+    earned, shown, ripened, unweighted, seasonal = _exposures(arms, experiment, slots, ripe)
     noise = _noise(table, arms, experiment, slots)
     all_shown, all_ripened = total(shown), max(total(ripened), 1.0)
     clicks = total(table[CLICKS]) * min(all_shown / max(total(table[IMPRESSIONS]), 1.0), 1.0)
     pooled, per_click = tamed(total(earned) / all_ripened), all_ripened / max(clicks, 1.0)
     prior, caution = PRIOR_CLICKS * per_click, caution_after(clicks)
+    if seasonal:
+        caution = max(caution, SEASONAL_CAUTION)
 
     in_play = 0.0
     for a in playing:
@@ -130,7 +135,7 @@ def _kl_ucb(
         own_means[i], own_shown[i] = means[a], shown[a]
         lag = ripened[a] / shown[a] * all_shown / all_ripened
         caps[i] = min(max(HEADROOM * lag, 1.000001 / len(playing)), 1.0)
-    horizon = max(HORIZON * in_play, HORIZON_CLICKS * per_click)
+    horizon = max((SEASONAL_HORIZON if seasonal else HORIZON) * in_play, HORIZON_CLICKS * per_click)
     shares = play_forward(own_means, own_shown, caps, horizon, caution, noise)
     for i, a in enumerate(playing):
         table[WEIGHT, a] = shares[i]
@@ -139,10 +144,11 @@ def _kl_ucb(
 @kernel
 def _exposures(
     arms: Table, experiment: Record, slots: Slots, ripe: Floats
-) -> tuple[Floats, Floats, Floats, Floats]:
+) -> tuple[Floats, Floats, Floats, Floats, bool]:
     """By arm, as far as remembered: reward, impressions and ripe impressions.
 
-    Impressions count for what their season was worth. The last array is ripe ones without that.
+    Impressions count for what their season was worth. Then come the ripe ones without that, and
+    whether a season shows.
     """
     kept, worth, seasonal = remembered(experiment, len(ripe) - 1), np.ones(len(ripe)), False
     if not experiment["signed"]:
@@ -168,7 +174,7 @@ def _exposures(
             ripened[a] += impressions * worth[period] * ripe[period]
             plain[a] += impressions * ripe[period]
         shown[a], ripened[a] = max(shown[a], 1e-9), max(ripened[a], 0.0)
-    return earned, shown, ripened, plain
+    return earned, shown, ripened, plain, seasonal
 
 
 @kernel

@@ -8,6 +8,7 @@ from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
 from kafka.admin import ConfigResource, ConfigResourceType, OffsetSpec
 from kafka.coordinator.assignors.roundrobin import RoundRobinPartitionAssignor
 from kafka.coordinator.assignors.sticky.sticky_assignor import StickyPartitionAssignor
+from kafka.protocol.metadata import MetadataRequest
 
 from consumer.kafka import seam
 from consumer.kafka.errors import translated
@@ -45,7 +46,12 @@ _TUNING: dict[Kind, dict[str, Any]] = {
         "heartbeat_interval_ms": 1_000,
         "max_poll_interval_ms": 60_000,  # also how long a join waits for a coordinator that hangs
     },
-    "producer": {"metrics_enabled": False, "max_block_ms": 5_000, "delivery_timeout_ms": 20_000},
+    "producer": {
+        "linger_ms": 1,  # one request for all that a step sends
+        "metrics_enabled": False,
+        "max_block_ms": 5_000,
+        "delivery_timeout_ms": 20_000,
+    },
 }
 _EXACTNESS: dict[Kind, dict[str, Any]] = {
     "admin": {},
@@ -81,13 +87,16 @@ class KafkaCluster:
     def topics(self, names: Collection[str]) -> dict[str, Topic]:
         found = {}
         with translated():
-            for topic in self._admin.describe_topics(list(names)):
-                error = errors.for_code(topic["error_code"])
+            # Ingest asks after every fetch, and `describe_topics` costs several times as much.
+            wanted = [MetadataRequest.MetadataRequestTopic(name=name) for name in names]
+            request = MetadataRequest(topics=wanted, allow_auto_topic_creation=False)
+            manager = self._admin._manager
+            for topic in manager.run(manager.send, request).topics:
+                error = errors.for_code(topic.error_code)
                 if error is errors.NoError:
-                    topic_id = str(topic["topic_id"]).replace("-", "")
-                    found[topic["name"]] = Topic(topic_id, len(topic["partitions"]))
+                    found[topic.name] = Topic(topic.topic_id.hex, len(topic.partitions))
                 elif error is not errors.UnknownTopicOrPartitionError:
-                    raise error(topic["name"])
+                    raise error(topic.name)
         return found
 
     def configs(self, topic: str) -> dict[str, str]:

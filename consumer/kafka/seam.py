@@ -55,7 +55,11 @@ async def _await_answer(fetcher: Any, timeout_s: float) -> None:
 
 def keep_membership(consumer: KafkaConsumer, timeout_s: float) -> bool:
     """Join the group again if it asks. False if that did not finish in time."""
-    return bool(consumer._coordinator.poll(timeout_ms=1000 * timeout_s))
+    coordinator = consumer._coordinator
+    if coordinator.need_rejoin() or coordinator.coordinator_unknown():
+        return bool(coordinator.poll(timeout_ms=1000 * timeout_s))
+    coordinator.poll_heartbeat()  # all that `poll` would do, but for a trip to the other thread
+    return True
 
 
 def position(consumer: KafkaConsumer, partition: Partition) -> int:

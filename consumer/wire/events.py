@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from consumer.core import limits
 from consumer.core.events import CLICK, HOLDOUT, NO_ID, ROW, Table
 from consumer.core.ids import hash_ids, is_id, join_ids
+from consumer.core.jit import kernel
 from consumer.wire.fields import Fields, Path, Side
 from consumer.wire.names import ABSENT, TOO_LONG, Names
 from consumer.wire.schema import ID, Schema
@@ -110,27 +111,24 @@ class Decoder:
             for index in wrong.nonzero()[0].tolist():
                 malformed.setdefault(index, f"`{_dotted(paths)}` {fault}")
 
-        rows = np.empty(len(objects), ROW)
-        rows["offset"] = np.arange(len(objects))
-        rows["time_ms"] = times_ms
-        rows["reward"] = 1
-        rows["flags"] = kind
-        rows["key"] = keys = _keys(schema, objects, side.impression_id, malformed)
+        keys = _keys(schema, objects, side.impression_id, malformed)
         experiments = self.experiments.codes([schema.column(objects, p) for p in side.experiment])
         arms = self.arms.codes([schema.column(objects, path) for path in side.arm])
-        rows["experiment"], rows["arm"] = experiments, arms
+        rows, all_named = _assemble(keys, np.ascontiguousarray(times_ms), experiments, arms, kind)
 
-        too_long = f"is longer than {limits.MAX_NAME_BYTES} bytes"
-        refuse(experiments == ABSENT, side.experiment, "is missing")
-        refuse(experiments == TOO_LONG, side.experiment, too_long)
-        refuse(arms == TOO_LONG, side.arm, too_long)
+        if not all_named:
+            too_long = f"is longer than {limits.MAX_NAME_BYTES} bytes"
+            refuse(experiments == ABSENT, side.experiment, "is missing")
+            refuse(experiments == TOO_LONG, side.experiment, too_long)
+            refuse(arms == TOO_LONG, side.arm, too_long)
+            if kind == CLICK:
+                neither = (arms == ABSENT) & (keys == NO_ID)
+                refuse(neither, side.impression_id, f"is missing, and so is `{_dotted(side.arm)}`")
+            else:
+                refuse(arms == ABSENT, side.arm, "is missing")
         if kind == CLICK:
-            neither = (arms == ABSENT) & (keys == NO_ID)
-            refuse(neither, side.impression_id, f"is missing, and so is `{_dotted(side.arm)}`")
             rows["reward"] = rewards = _rewards(schema.column(objects, side.reward[0]))
             refuse(~np.isfinite(rewards), side.reward, "is not a finite number")
-        else:
-            refuse(arms == ABSENT, side.arm, "is missing")
         if any(holdouts := schema.column(objects, side.holdout[0])):
             rows["flags"][list(map(bool, holdouts))] |= HOLDOUT
         if side.time:
@@ -139,6 +137,24 @@ class Decoder:
             rows["time_ms"] = np.nan_to_num(times).clip(-1, limits.MAX_TIME_MS)
 
         return Decoded(np.delete(rows, list(malformed)) if malformed else rows, malformed)
+
+
+@kernel
+def _assemble(
+    keys: NDArray[np.uint64],
+    times_ms: NDArray[np.int64],
+    experiments: NDArray[np.int32],
+    arms: NDArray[np.int32],
+    kind: int,
+) -> tuple[Table, bool]:
+    """The rows, and whether each has both an experiment and an arm."""
+    rows, all_named = np.empty(len(keys), ROW), True
+    for i in range(len(rows)):
+        row = rows[i]
+        row.key, row.time_ms, row.offset, row.reward = keys[i], times_ms[i], i, 1.0
+        row.experiment, row.arm, row.flags = experiments[i], arms[i], kind
+        all_named &= min(experiments[i], arms[i]) > TOO_LONG
+    return rows, all_named
 
 
 def _in_order(parts: list[Table]) -> Table:

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Generator, Sequence
 
+from consumer.core.commands import Block
 from consumer.core.shard import Shard
 from consumer.errors import StateError
 from consumer.kafka.log import Record, UnavailableError, Writer
@@ -68,8 +69,10 @@ class Custody:
         self._restoring = task
         return False
 
-    def apply(self, records: Sequence[Record]) -> None:
+    def apply(self, records: Sequence[Record]) -> int:
+        """Returns how many events they held."""
         assert self.shard is not None
+        events = 0
         for record in records:
             try:
                 command = journal.decode(record.value)
@@ -78,7 +81,9 @@ class Custody:
             self.shard.apply(command)
             self.offset = record.offset + 1
             self._unsaved_bytes += len(record.value or b"")
+            events += len(command.events.rows) if isinstance(command, Block) else 0
         self._show()
+        return events
 
     def wants_snapshot(self, interval_s: float) -> bool:
         """Snapshots then cost a bounded multiple of the journal, and a restore of the state."""

@@ -110,7 +110,7 @@ class Decide:
             return
         for partition, records in fetched.items():
             custody = self.custodies[partition.partition]
-            custody.apply(records)
+            self.publisher.pacer.note_events(custody.apply(records))
             if custody.live and custody.shard:
                 self.publisher.mark(custody, custody.shard.take_changed())
 

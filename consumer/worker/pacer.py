@@ -13,6 +13,10 @@ from heapq import heappop, heappush
 _PER_SECOND = 890
 _BURST = 110
 _ARMS_PER_TOKEN = 25  # every client reads every decision, so a large one counts as several
+# When events pour in, counting them comes first: they take up to this share of the tokens.
+_EVENTS_PER_TOKEN = 2_000
+_EVENTS_SHARE = 0.8
+_MOST_OWED = 50
 _TICKS_PER_INTERVAL = 4  # busy experiments wait for a tick, and so share requests
 
 
@@ -25,6 +29,7 @@ class Pacer:
         self._lanes: dict[Hashable, list[tuple[float, str]]] = defaultdict(list)
         self._next_allowed_s: dict[str, float] = {}
         self._tokens, self._refilled_s = float(_BURST), -math.inf
+        self._owed = 0.0
 
     def __contains__(self, name: str) -> bool:
         return name in self._waiting
@@ -41,7 +46,10 @@ class Pacer:
         self._next_allowed_s.pop(name, None)
 
     def due(self, now_s: float) -> Iterator[str]:
-        self._tokens = min(_BURST, self._tokens + (now_s - self._refilled_s) * _PER_SECOND)
+        refill = (now_s - self._refilled_s) * _PER_SECOND
+        paid = min(self._owed, _EVENTS_SHARE * refill)
+        self._tokens = min(_BURST, self._tokens + refill - paid)
+        self._owed = min(self._owed - paid, _MOST_OWED)
         self._refilled_s = now_s
         next_allowed_s = math.ceil((now_s + self._interval_s) / self._tick_s) * self._tick_s
         while ready := [key for key, lane in self._lanes.items() if lane and lane[0][0] <= now_s]:
@@ -58,6 +66,9 @@ class Pacer:
     def charge(self, arms: int) -> None:
         """For the size of the decision that `due` has just named."""
         self._tokens -= max(0.0, arms / _ARMS_PER_TOKEN - 1)
+
+    def note_events(self, count: int) -> None:
+        self._owed += count / _EVENTS_PER_TOKEN
 
     def wait_s(self, now_s: float) -> float:
         """Until `due` is worth calling again."""

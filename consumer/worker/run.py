@@ -23,6 +23,8 @@ from consumer.worker.worker import Worker
 
 log = logging.getLogger(__name__)
 
+# A step has a fixed cost in both stages. Back to back, small ones fill the GIL and all wait longer.
+_INGEST_STEP_S = 0.01
 _SHUTDOWN_S = 5.0  # nothing is lost by not waiting, so an outage does not hold up an exit
 
 
@@ -45,6 +47,12 @@ class _Threaded(Worker):
             problem=next(filter(None, stuck), view.problem),
             waiting_for=view.waiting_for and (self.loops[0].waiting_for or view.waiting_for),
         )
+
+    def step_ingest(self) -> bool:
+        began_s = time.monotonic()
+        started = super().step_ingest()
+        time.sleep(max(0.0, began_s + _INGEST_STEP_S - time.monotonic()))
+        return started
 
     def _warm_then_decide(self) -> None:
         if self._warm:

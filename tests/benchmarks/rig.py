@@ -72,6 +72,11 @@ class Rig:
             self.delete_topics(backlog.name)  # what an interrupted run left
         counts = backlog.store(self.broker)
         os.sync()  # or the disk would be written during someone's run
+        # Nor should it be read then. Some kernels drop a cached file after minutes without use.
+        for log in self.broker.data_dir.glob(f"topics/{backlog.name}.*/*.log"):
+            with log.open("rb") as file:
+                while file.read(1 << 22):
+                    pass
         return counts
 
     def delete_topics(self, prefix):

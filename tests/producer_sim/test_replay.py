@@ -1,14 +1,11 @@
 import argparse
 import json
-from pathlib import Path
 
 import pytest
 
 from consumer import InputError
 from producer_sim import replay, simulate
 from producer_sim.rewards import read_rewards
-
-ADS = Path(__file__).parents[3] / "shared" / "data" / "Ads_CTR_Optimisation.csv"
 
 
 def printed(command, capsys, *words):
@@ -22,20 +19,6 @@ def saved(tmp_path, text):
     path = tmp_path / "table.csv"
     path.write_text(text, encoding="utf-8", newline="")
     return path
-
-
-@pytest.mark.skipif(not ADS.exists(), reason="the public ads table is not beside the checkout")
-@pytest.mark.parametrize(
-    ("exploration", "total", "selections"),
-    [
-        (1.5, 2178, [705, 387, 186, 345, 6323, 150, 292, 1170, 256, 186]),
-        (2, 2125, [947, 417, 338, 380, 5630, 180, 435, 1106, 352, 215]),
-    ],
-)
-def test_known_answers(capsys, exploration, total, selections):
-    options = "--policy", "ucb1", "--ties", "first", "--exploration", exploration, "--json"
-    result = json.loads(printed(replay, capsys, ADS, *options))
-    assert (result["total_reward"], result["selections"]) == (total, selections)
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from consumer.monitor.metrics import Metrics
 from consumer.monitor.view import ShardView, View
 from tests.support.watched import AWKWARD_NAMES, FakeWorker, arm, busy_worker, decision
 
-DOCS = Path(__file__).parents[2] / "docs" / "metrics.md"
+DOCS = Path(__file__).parents[3] / "docs" / "metrics.md"
 
 
 def scrape(worker):

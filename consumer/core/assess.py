@@ -24,8 +24,8 @@ PRIOR_CLICKS = 3.0  # an arm's rate is drawn toward the pooled one as if by this
 HORIZON = 1.0  # weights look this far ahead, beside the impressions so far
 HORIZON_CLICKS = 5.0  # and far enough for this many clicks
 # Under a season, arms can be compared only while they are served side by side.
-SEASONAL_CAUTION = 1.0
-SEASONAL_HORIZON = 4.0
+SEASONAL_CAUTION = 1.5
+SEASONAL_HORIZON = 8.0
 HEADROOM = 1.5  # an arm may have all the traffic once it is 1 / this as ripe as the experiment
 
 

@@ -14,7 +14,7 @@ FIRST = -1  # the seed that gives a tie to the first arm
 
 LEAST_CAUTION = 0.5
 MOST_CAUTION = 8.0
-EARLY_CLICKS = 2_500.0  # caution starts to grow here
+EARLY_CLICKS = 2_000.0  # caution starts to grow here
 POWER = 1.5
 
 

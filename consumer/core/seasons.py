@@ -13,7 +13,7 @@ from consumer.core.jit import kernel
 from consumer.core.noise import reward_unit
 from consumer.core.records import PAST, Floats, Slots
 
-NEAR_CLICKS = 45.0  # periods this many clicks apart still say much about each other
+NEAR_CLICKS = 15.0  # periods this many clicks apart still say much about each other
 DOUBT_CLICKS = 0.5  # imagined at the ordinary rate, for periods that have none
 SHOWN = 1.0  # the log evidence at which a season is believed
 ROUNDS = 5

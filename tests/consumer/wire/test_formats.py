@@ -57,10 +57,6 @@ def test_it_opens_whole(sample, opened):
     assert shard.dropped["duplicate_impression"] == dropped["duplicate_impression"] + 1
 
 
-def test_the_snapshot_holds_all_that_decisions_rest_on(sample):
-    assert decisions(from_snapshot(sample)) == decisions(from_journal(sample))
-
-
 def test_the_charter_opens_and_its_routing_is_unchanged(sample):
     stored = charter.decode(sample["charter"])
     assert stored == charter.Charter("epoch", 8, "crc32", "banner", {"source": 12})

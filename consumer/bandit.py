@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from consumer import values
 from consumer.core import limits, rounds
 from consumer.core.experiment import Policy
-from consumer.core.index import FIRST
+from consumer.core.stats.index import FIRST
 from consumer.errors import InputError
 
 _SETTINGS: dict[str, values.Reader] = {

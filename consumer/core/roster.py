@@ -17,7 +17,7 @@ from consumer.core.ids import hash_ids
 from consumer.core.jit import kernel
 from consumer.core.join import SCOPE
 from consumer.core.lookup import MISSING, Lookup, look_up
-from consumer.core.tally import Tally
+from consumer.core.stats.tally import Tally
 
 UNKNOWN = MISSING
 

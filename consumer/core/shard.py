@@ -10,7 +10,7 @@ import numpy as np
 from msgspec import structs
 from numpy.typing import NDArray
 
-from consumer.core import limits, policy
+from consumer.core import limits
 from consumer.core.activity import Activity
 from consumer.core.commands import (
     Block,
@@ -29,7 +29,8 @@ from consumer.core.experiment import Rules
 from consumer.core.join import REASONS, Join
 from consumer.core.roster import UNKNOWN, Experiment, Roster, grown
 from consumer.core.sources import Sources
-from consumer.core.tally import Tally
+from consumer.core.stats import policy
+from consumer.core.stats.tally import Tally
 
 
 class Shard:

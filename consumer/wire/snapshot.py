@@ -17,8 +17,8 @@ from consumer.core.experiment import Rules
 from consumer.core.roster import Experiment
 from consumer.core.shard import Shard
 from consumer.core.sources import Sources
+from consumer.core.stats.tally import Tally
 from consumer.core.table import FrozenQueue, Queue
-from consumer.core.tally import Tally
 from consumer.wire.envelope import Envelope
 
 ENVELOPE = Envelope("snapshot", b"UCBS", 1)

@@ -3,9 +3,9 @@ import math
 import numpy as np
 import pytest
 
-from consumer.core.divergence import divergence, lower_bound, upper_bound
-from consumer.core.index import ample, kl_index
-from consumer.core.weights import play_forward
+from consumer.core.stats.divergence import divergence, lower_bound, upper_bound
+from consumer.core.stats.index import ample, kl_index
+from consumer.core.stats.weights import play_forward
 
 CLICKS = (1.0, 0.0)
 

@@ -5,8 +5,8 @@ import pytest
 
 from consumer.core.events import CLICK, NO_DELAY, OUTCOME
 from consumer.core.experiment import Config
-from consumer.core.policy import decide
-from consumer.core.tally import Tally
+from consumer.core.stats.policy import decide
+from consumer.core.stats.tally import Tally
 
 CONFIGS = [Config(), Config(half_life_ms=500, holdout=0.1), Config("ucb1", min_weight=0.1)]
 ARMS = 6

@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
-from consumer.core.index import FIRST, ample, caution_after, highest, kl_index, ucb1_radius
 from consumer.core.jit import kernel
-from consumer.core.noise import pooled_noise, tamed
-from consumer.core.records import Floats, Slots
-from consumer.core.weights import total
+from consumer.core.stats.index import FIRST, ample, caution_after, highest, kl_index, ucb1_radius
+from consumer.core.stats.noise import pooled_noise, tamed
+from consumer.core.stats.records import Floats, Slots
+from consumer.core.stats.weights import total
 
 # The rows of a table of totals, which has a column for each arm. A click is a reward other than 0.
 PULLS, REWARD, SQUARES, CLICKS, GRADED, SIGNED, INDEX = range(7)

@@ -11,7 +11,7 @@ import numpy as np
 
 from consumer.core.events import Table
 from consumer.core.jit import kernel
-from consumer.core.records import ADVANTAGES, NOBODY, SEATS, Floats, Record, Slots
+from consumer.core.stats.records import ADVANTAGES, NOBODY, SEATS, Floats, Record, Slots
 
 RISK = 0.05
 LOG_ADVANTAGES = np.log(ADVANTAGES)

@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from consumer.core.jit import kernel
-from consumer.core.records import DELAY_BINS, NEVER, PAST, Floats, Record
+from consumer.core.stats.records import DELAY_BINS, NEVER, PAST, Floats, Record
 
 BORROWED_CLICKS = 10.0  # what the shard's other experiments weigh against an experiment's own
 LEAST_REACH = 0.1  # keeps one early straggler from standing for a crowd

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from consumer.core.decision import Lift
-from consumer.core.evidence import RISK
+from consumer.core.stats.evidence import RISK
 
 LEAST_CLICKS = 10  # in each group, for the logarithm of its mean to be near normal
 USUAL_VARIANCE = 0.09  # of the log ratio: the interval is tightest for lifts of tens of percent

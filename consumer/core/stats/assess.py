@@ -5,17 +5,17 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from consumer.core.bounds import interval
-from consumer.core.delay import clicks_known_ms, ripeness
 from consumer.core.events import Table
-from consumer.core.evidence import is_winner
-from consumer.core.index import ample, caution_after, highest, kl_index, ucb1_radius
 from consumer.core.jit import kernel
-from consumer.core.noise import Noise, pooled_noise, tamed
-from consumer.core.periods import remembered
-from consumer.core.records import NOBODY, PAST, Floats, Record, Slots
-from consumer.core.seasons import SHOWN, fit
-from consumer.core.weights import play_forward, total
+from consumer.core.stats.bounds import interval
+from consumer.core.stats.delay import clicks_known_ms, ripeness
+from consumer.core.stats.evidence import is_winner
+from consumer.core.stats.index import ample, caution_after, highest, kl_index, ucb1_radius
+from consumer.core.stats.noise import Noise, pooled_noise, tamed
+from consumer.core.stats.periods import remembered
+from consumer.core.stats.records import NOBODY, PAST, Floats, Record, Slots
+from consumer.core.stats.seasons import SHOWN, fit
+from consumer.core.stats.weights import play_forward, total
 
 # The rows of a table of standings, which has a column for each arm.
 IMPRESSIONS, CLICKS, REWARD, MEAN, LOWER, UPPER, INDEX, WEIGHT, ESTIMATE = range(9)

@@ -3,7 +3,7 @@
 import math
 
 from consumer.core.jit import kernel
-from consumer.core.noise import Noise
+from consumer.core.stats.noise import Noise
 
 NEARLY_ONE = 1 - 1e-12
 

@@ -8,12 +8,12 @@ import math
 
 import numpy as np
 
-from consumer.core.delay import ripeness
 from consumer.core.events import Table
-from consumer.core.evidence import settle_evidence
 from consumer.core.jit import kernel
-from consumer.core.records import PAST, PERIODS, Floats, Record, Slots
-from consumer.core.seasons import fit
+from consumer.core.stats.delay import ripeness
+from consumer.core.stats.evidence import settle_evidence
+from consumer.core.stats.records import PAST, PERIODS, Floats, Record, Slots
+from consumer.core.stats.seasons import fit
 
 LEAST_ROWS = 32
 USUAL_ROWS = 250

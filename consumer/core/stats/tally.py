@@ -8,13 +8,13 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from consumer.core.delay import delay_bin
 from consumer.core.events import CLICK, HOLDOUT, NO_DELAY, Table
 from consumer.core.experiment import HOUR_MS, Config
 from consumer.core.jit import kernel
-from consumer.core.noise import tamed
-from consumer.core.periods import LEAST_ROWS, open_period
-from consumer.core.records import ARM, EXPERIMENT, NEVER, NOBODY, PAST, SHARD, Record
+from consumer.core.stats.delay import delay_bin
+from consumer.core.stats.noise import tamed
+from consumer.core.stats.periods import LEAST_ROWS, open_period
+from consumer.core.stats.records import ARM, EXPERIMENT, NEVER, NOBODY, PAST, SHARD, Record
 
 LARGEST_TOTAL = sys.float_info.max
 

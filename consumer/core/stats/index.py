@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
-from consumer.core.divergence import upper_bound
 from consumer.core.ids import mix
 from consumer.core.jit import kernel
-from consumer.core.noise import Noise
-from consumer.core.records import Floats
+from consumer.core.stats.divergence import upper_bound
+from consumer.core.stats.noise import Noise
+from consumer.core.stats.records import Floats
 
 FIRST = -1  # the seed that gives a tie to the first arm
 

@@ -2,11 +2,11 @@
 
 import math
 
-from consumer.core.divergence import lower_bound, upper_bound
-from consumer.core.evidence import RISK
 from consumer.core.jit import kernel
-from consumer.core.noise import Noise, reward_unit, tamed, variance_of
-from consumer.core.records import Record
+from consumer.core.stats.divergence import lower_bound, upper_bound
+from consumer.core.stats.evidence import RISK
+from consumer.core.stats.noise import Noise, reward_unit, tamed, variance_of
+from consumer.core.stats.records import Record
 
 
 @kernel

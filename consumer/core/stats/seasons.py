@@ -10,8 +10,8 @@ import numpy as np
 
 from consumer.core.events import Table
 from consumer.core.jit import kernel
-from consumer.core.noise import reward_unit
-from consumer.core.records import PAST, Floats, Slots
+from consumer.core.stats.noise import reward_unit
+from consumer.core.stats.records import PAST, Floats, Slots
 
 NEAR_CLICKS = 15.0  # periods this many clicks apart still say much about each other
 DOUBT_CLICKS = 0.5  # imagined at the ordinary rate, for periods that have none

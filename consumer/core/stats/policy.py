@@ -7,12 +7,12 @@ from itertools import compress
 import numpy as np
 from numpy.typing import NDArray
 
-from consumer.core.assess import CLICKS, IMPRESSIONS, INDEX, MEAN, REWARD, WEIGHT, assess
 from consumer.core.decision import ArmDecision, Decision
 from consumer.core.experiment import Config
-from consumer.core.lift import lift
-from consumer.core.records import NOBODY, Slots
-from consumer.core.tally import Tally
+from consumer.core.stats.assess import CLICKS, IMPRESSIONS, INDEX, MEAN, REWARD, WEIGHT, assess
+from consumer.core.stats.lift import lift
+from consumer.core.stats.records import NOBODY, Slots
+from consumer.core.stats.tally import Tally
 
 
 def decide(

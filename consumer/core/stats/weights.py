@@ -8,11 +8,11 @@ import math
 
 import numpy as np
 
-from consumer.core.divergence import divergence
-from consumer.core.index import ample, kl_index, shown_at
 from consumer.core.jit import kernel
-from consumer.core.noise import Noise
-from consumer.core.records import Floats
+from consumer.core.stats.divergence import divergence
+from consumer.core.stats.index import ample, kl_index, shown_at
+from consumer.core.stats.noise import Noise
+from consumer.core.stats.records import Floats
 
 HALVINGS = 14
 

@@ -3,7 +3,7 @@
 import math
 
 from consumer.core.jit import kernel
-from consumer.core.records import Floats
+from consumer.core.stats.records import Floats
 
 # (ceiling, variance). With no variance, a reward is taken to be 0 or the ceiling, like a click.
 # With one, it is Gaussian.

@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from consumer import values
-from consumer.core import limits, rounds
+from consumer.core import limits
 from consumer.core.experiment import Policy
+from consumer.core.stats import rounds
 from consumer.core.stats.index import FIRST
 from consumer.errors import InputError
 

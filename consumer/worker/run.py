@@ -24,7 +24,8 @@ from consumer.worker.worker import Worker
 log = logging.getLogger(__name__)
 
 # A step has a fixed cost in both stages. Back to back, small ones fill the GIL and all wait longer.
-_INGEST_STEP_S = 0.01
+_INGEST_STEP_S = 0.025
+_FULL_STEP_RECORDS = 10_000
 _SHUTDOWN_S = 5.0  # nothing is lost by not waiting, so an outage does not hold up an exit
 
 
@@ -49,10 +50,13 @@ class _Threaded(Worker):
         )
 
     def step_ingest(self) -> bool:
-        began_s = time.monotonic()
-        started = super().step_ingest()
-        time.sleep(max(0.0, began_s + _INGEST_STEP_S - time.monotonic()))
-        return started
+        if self.ingest is None:
+            return super().step_ingest()
+        began_s, read = time.monotonic(), self.ingest.records_read
+        self.ingest.step()
+        if self.ingest.records_read - read < _FULL_STEP_RECORDS:
+            time.sleep(max(0.0, began_s + _INGEST_STEP_S - time.monotonic()))
+        return True
 
     def _warm_then_decide(self) -> None:
         if self._warm:

@@ -1,4 +1,4 @@
-"""The reader's only reaches into kafka-python's private parts; test_seam.py fails if they move.
+"""Fetching through kafka-python's private parts; test_seam.py fails if they move.
 
 Groups, positions, pausing and leader changes stay with the library.
 """

@@ -50,13 +50,12 @@ class _Threaded(Worker):
         )
 
     def step_ingest(self) -> bool:
-        if self.ingest is None:
-            return super().step_ingest()
-        began_s, read = time.monotonic(), self.ingest.records_read
-        self.ingest.step()
-        if self.ingest.records_read - read < _FULL_STEP_RECORDS:
+        ingest, began_s = self.ingest, time.monotonic()
+        read = ingest.records_read if ingest else 0
+        stepped = super().step_ingest()
+        if ingest and ingest.records_read - read < _FULL_STEP_RECORDS:
             time.sleep(max(0.0, began_s + _INGEST_STEP_S - time.monotonic()))
-        return True
+        return stepped
 
     def _warm_then_decide(self) -> None:
         if self._warm:

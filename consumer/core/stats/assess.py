@@ -15,7 +15,7 @@ from consumer.core.stats.noise import Noise, pooled_noise, tamed
 from consumer.core.stats.periods import remembered
 from consumer.core.stats.records import NOBODY, PAST, Floats, Record, Slots
 from consumer.core.stats.seasons import SHOWN, fit
-from consumer.core.stats.weights import play_forward, total
+from consumer.core.stats.weights import play_forward, serve_side_by_side, total
 
 # The rows of a table of standings, which has a column for each arm.
 IMPRESSIONS, CLICKS, REWARD, MEAN, LOWER, UPPER, INDEX, WEIGHT, ESTIMATE = range(9)
@@ -23,9 +23,6 @@ IMPRESSIONS, CLICKS, REWARD, MEAN, LOWER, UPPER, INDEX, WEIGHT, ESTIMATE = range
 PRIOR_CLICKS = 3.0  # an arm's rate is drawn toward the pooled one as if by this many clicks
 HORIZON = 1.0  # weights look this far ahead, beside the impressions so far
 HORIZON_CLICKS = 5.0  # and far enough for this many clicks
-# Under a season, arms can be compared only while they are served side by side.
-SEASONAL_CAUTION = 1.5
-SEASONAL_HORIZON = 8.0
 HEADROOM = 1.5  # an arm may have all the traffic once it is 1 / this as ripe as the experiment
 
 
@@ -108,8 +105,6 @@ def _kl_ucb(
     clicks = total(table[CLICKS]) * min(all_shown / max(total(table[IMPRESSIONS]), 1.0), 1.0)
     pooled, per_click = tamed(total(earned) / all_ripened), all_ripened / max(clicks, 1.0)
     prior, caution = PRIOR_CLICKS * per_click, caution_after(clicks)
-    if seasonal:
-        caution = max(caution, SEASONAL_CAUTION)
 
     in_play = 0.0
     for a in playing:
@@ -135,8 +130,9 @@ def _kl_ucb(
         own_means[i], own_shown[i] = means[a], shown[a]
         lag = ripened[a] / shown[a] * all_shown / all_ripened
         caps[i] = min(max(HEADROOM * lag, 1.000001 / len(playing)), 1.0)
-    horizon = max((SEASONAL_HORIZON if seasonal else HORIZON) * in_play, HORIZON_CLICKS * per_click)
+    horizon = max(HORIZON * in_play, HORIZON_CLICKS * per_click)
     shares = play_forward(own_means, own_shown, caps, horizon, caution, noise)
+    serve_side_by_side(shares, own_means, own_shown, caps, seasonal, noise)
     for i, a in enumerate(playing):
         table[WEIGHT, a] = shares[i]
 

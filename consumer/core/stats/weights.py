@@ -2,6 +2,7 @@
 
 They are what `kl-ucb` would do over the next stretch of impressions if the means held still. It
 serves the highest index, which then falls, so all the arms that it serves end at one waterline.
+The two closest arms then share their part more evenly.
 """
 
 import math
@@ -10,11 +11,14 @@ import numpy as np
 
 from consumer.core.jit import kernel
 from consumer.core.stats.divergence import divergence
-from consumer.core.stats.index import ample, kl_index, shown_at
+from consumer.core.stats.index import FIRST, ample, highest, kl_index, shown_at
 from consumer.core.stats.noise import Noise
 from consumer.core.stats.records import Floats
 
 HALVINGS = 14
+# How many times as far apart two arms are taken to be as their standard error makes them.
+BOLDNESS = 1.25
+SEASONAL_BOLDNESS = 1.1  # fitting a season uses up some of the evidence
 
 
 @kernel
@@ -50,6 +54,33 @@ def play_forward(
     for a in range(count):
         trial[a] = under[a] + part * (over[a] - under[a])
     return trial
+
+
+@kernel
+def serve_side_by_side(
+    shares: Floats, means: Floats, shown: Floats, caps: Floats, seasonal: bool, noise: Noise
+) -> None:
+    """Of what the leader and its closest rival have, the rival gets at least its chance to be best.
+
+    The index alone serves close arms in turns, and then a change in all rates looks like a
+    difference between them.
+    """
+    if len(means) < 2:
+        return
+    leader = rival = highest(means, FIRST)
+    least = math.inf
+    for a in range(len(means)):
+        both = (means[a] * shown[a] + means[leader] * shown[leader]) / (shown[a] + shown[leader])
+        apart = shown[a] * divergence(means[a], both, noise)
+        apart += shown[leader] * divergence(means[leader], both, noise)
+        if a != leader and apart < least:
+            rival, least = a, apart
+    chance = math.erfc((SEASONAL_BOLDNESS if seasonal else BOLDNESS) * math.sqrt(least)) / 2
+    pair = shares[leader] + shares[rival]
+    share = min(max(shares[rival], chance * pair), caps[rival])
+    # The index may favour the rival, but it is not served alone either.
+    shares[rival] = max(min(share, pair / 2), pair - caps[leader])
+    shares[leader] = pair - shares[rival]
 
 
 @kernel

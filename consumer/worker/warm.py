@@ -17,6 +17,7 @@ from consumer.kafka.framing import Framer
 from consumer.wire import blocks, journal
 from consumer.wire.events import Decoder
 from consumer.wire.fields import Fields
+from consumer.wire.times import parse_times
 
 
 def warm_up() -> None:
@@ -25,6 +26,7 @@ def warm_up() -> None:
     decoder = Decoder(Fields(), None)
     rows = decoder.decode(chunk.values, chunk.times_ms, [0]).rows
     join_ids([rows["key"].copy(), rows["key"].copy()])
+    parse_times([""])
     follow(new_tracks(), rows, 0, 0)
     events = Events(decoder.experiments.known, decoder.arms.known, rows)
     shard = Shard(Rules())

@@ -47,7 +47,7 @@ _TUNING: dict[Kind, dict[str, Any]] = {
         "max_poll_interval_ms": 60_000,  # also how long a join waits for a coordinator that hangs
     },
     "producer": {
-        "linger_ms": 1,  # one request for all that a step sends
+        "linger_ms": 0,
         "metrics_enabled": False,
         "max_block_ms": 5_000,
         "delivery_timeout_ms": 20_000,

@@ -8,10 +8,10 @@ from typing import Any
 from kafka.errors import KafkaError, KafkaTimeoutError, NodeNotReadyError
 from kafka.net.compat import KafkaNetClient
 from kafka.net.manager import KafkaConnectionManager
-from kafka.net.selector import NetworkSelector
 
 from consumer.kafka.errors import refusal
 from consumer.kafka.log import UnavailableError
+from consumer.kafka.turns import EventLoop
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +28,7 @@ class _Selector(_SELECTOR):  # type: ignore[misc, valid-type]
 
 def net_client(**configs: Any) -> Any:
     """For kafka-python's `kafka_client` option."""
-    net = NetworkSelector(**configs | {"selector": _Selector})
+    net = EventLoop(**configs | {"selector": _Selector})
     return KafkaNetClient(net, _Manager(net, **configs))
 
 

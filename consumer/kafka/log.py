@@ -129,7 +129,12 @@ class Writer(Protocol):
         value: bytes | None,
         key: bytes | None = None,
         headers: Headers = (),
-    ) -> Receipt: ...
+    ) -> Receipt:
+        """The record may be held back for a while, until `push` or a wait for any receipt."""
+
+    def push(self) -> None:
+        """Put what has been sent on its way, without waiting."""
+
     def close(self) -> None: ...
 
 

@@ -23,25 +23,33 @@ _READ_BYTES = 1 << 20
 
 
 def fetch(consumer: KafkaConsumer, timeout_s: float) -> dict[Any, list[Any]]:
-    """`poll`, less the group's upkeep and the search for positions, and with the next fetch sent.
+    """`poll`, less the group's upkeep and the search for positions.
 
     `poll` would start to join a group under its short timeout, and a join that completes between
     two calls is thrown away.
     """
-    fetcher = consumer._fetcher
-    fetcher.maybe_validate_positions()
-    fetcher.validate_offsets_if_needed()
-    records, _ = fetcher.fetched_records(_ALL)
-    if not records and timeout_s > 0:
-        fetcher._manager.run(_await_answer, fetcher, timeout_s)
+    fetcher, loop = consumer._fetcher, consumer._net
+    with loop.borrowed():
+        fetcher.maybe_validate_positions()
+        fetcher.validate_offsets_if_needed()
         records, _ = fetcher.fetched_records(_ALL)
-    if records or timeout_s <= 0:
-        fetcher._manager.call_soon(fetcher._send_fetches_async)
+        if not records:
+            waiting = loop.call_soon_with_future(_await_answer, fetcher, timeout_s)
+            loop.poll(future=waiting)
+            if waiting.failed():
+                raise waiting.exception
+            loop.catch_up()
+            records, _ = fetcher.fetched_records(_ALL)
+        states = map(consumer._subscription.assignment.get, records)
+        is_behind = any(state.position.offset < (state.highwater or 0) for state in states)
+    # Only a backlog is fetched ahead: any other answer would be stale by the time it was read.
+    if is_behind:
+        loop.call_soon_with_future(fetcher._send_fetches_async)
+        loop.hand_over()
     return dict(records)
 
 
 async def _await_answer(fetcher: Any, timeout_s: float) -> None:
-    """On the library's thread, so that no answer can slip in between looking and waiting."""
     await fetcher._send_fetches_async()
     if fetcher._completed_fetches:
         return

@@ -3,6 +3,8 @@
 After a failed send the library's producer may refuse all later ones, so it is replaced.
 """
 
+import threading
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -10,17 +12,40 @@ from kafka import KafkaProducer, errors
 
 from consumer.kafka.errors import translated
 from consumer.kafka.log import Headers, Partition, UnavailableError
+from consumer.kafka.turns import EventLoop
 
 _CLOSE_TIMEOUT_S = 1.0
+_TURN_S = 0.1
 
 
 class _Producer:
     def __init__(self, client: KafkaProducer) -> None:
         self.client = client
-        self.timeout_s = client.config["delivery_timeout_ms"] / 1000 + 1
         self.failed = False
+        self._timeout_s = client.config["delivery_timeout_ms"] / 1000 + 1
+        self._loop: EventLoop = client._sender._client._net
+        self._step = client._sender.run_once
+        self._make_sender_stand_by()
+
+    def push(self) -> None:
+        with self._loop.borrowed(0):
+            self._loop.catch_up()  # a partition's next batch waits for the last one's answer
+            self._step()
+            self._loop.catch_up()
+            is_unfinished = self._loop.is_writing or self.client._accumulator.has_undrained()
+        if is_unfinished:
+            self._loop.hand_over()
+
+    def wait(self, future: Any) -> None:
+        # One timeout stands for all: the library does not always fail the sends that it holds.
+        deadline_s = time.monotonic() + self._timeout_s
+        while not (future.is_done or self.failed or time.monotonic() > deadline_s):
+            with self._loop.borrowed(_TURN_S):
+                if not future.is_done:
+                    self._step()
 
     def close(self, timeout_s: float) -> None:
+        self._loop.hand_over()
         try:
             self.client.close(timeout_s)
         except errors.KafkaError:
@@ -28,6 +53,17 @@ class _Producer:
             # with a traceback, when the process exits.
             self.client._sender.force_close()
             self.client._closed = True
+
+    def _make_sender_stand_by(self) -> None:
+        standing_by = threading.Event()
+
+        def stand_by() -> None:
+            standing_by.set()
+            self._loop.stand_by(self._step)
+
+        self.client._sender.run_once = stand_by
+        self._loop.interrupt()
+        standing_by.wait()
 
 
 class KafkaReceipt:
@@ -39,11 +75,10 @@ class KafkaReceipt:
 
     def offset(self) -> int:
         producer = self._producer
-        # One timeout stands for all: the library does not always fail the sends that it holds.
-        timeout_s = 0 if producer.failed else producer.timeout_s
         with translated():
             try:
-                return int(self._future.get(timeout_s).offset)
+                producer.wait(self._future)
+                return int(self._future.get(0).offset)
             except errors.KafkaError:
                 producer.failed = True
                 producer.close(0)
@@ -74,6 +109,10 @@ class KafkaWriter:
             except (AssertionError, ValueError) as error:  # its metadata lacks the partition
                 raise UnavailableError(f"cannot write to {partition} yet ({error})") from error
         return KafkaReceipt(future, self._producer)
+
+    def push(self) -> None:
+        if not self._producer.failed:
+            self._producer.push()
 
     def close(self) -> None:
         self._producer.close(_CLOSE_TIMEOUT_S)

@@ -1,6 +1,6 @@
 """Events split by shard and packed as columns, about 20 bytes each."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,9 +17,16 @@ _COLUMNS = ("time_ms", "offset", "experiment", "arm", "flags")
 
 
 def split(
-    events: Events, runs: Sequence[tuple[Source, int]], shards: NDArray[np.int16], front_ms: int
+    events: Events,
+    runs: Sequence[tuple[Source, int]],
+    shards: NDArray[np.int16],
+    front_ms: int,
+    firsts: Mapping[int, int] | None = None,
 ) -> Iterator[tuple[int, bytes]]:
-    """Journal records with their shards, in order. `shards` is by index of experiment."""
+    """Journal records with their shards, in order. `shards` is by index of experiment.
+
+    Given `firsts`, only its shards get records, each of the rows from that index on.
+    """
     run_ends = np.cumsum([count for _, count in runs])
     scratch = np.zeros(max(len(events.experiments), len(events.arms)), np.int32)
 
@@ -48,8 +55,10 @@ def split(
 
     order, bounds = _group(events.rows, shards)
     for shard in np.flatnonzero(np.diff(bounds)).tolist():
-        for record in records(order[bounds[shard] : bounds[shard + 1]]):
-            yield shard, record
+        picked = order[bounds[shard] : bounds[shard + 1]]
+        first = 0 if firsts is None else firsts.get(shard, len(order))
+        if first <= picked[-1]:
+            yield from ((shard, record) for record in records(picked[picked.searchsorted(first) :]))
 
 
 def unpack(packed: PackedBlock) -> Block:

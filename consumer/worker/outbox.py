@@ -35,6 +35,7 @@ class Outbox:
             self._wait()
             self._in_flight = [self._writer.send(*lane.popleft()) for lane in self._lanes.values()]
             self._lanes = defaultdict(deque, {k: lane for k, lane in self._lanes.items() if lane})
+            self._writer.push()
 
     def settle(self) -> None:
         """Returns when everything has been acknowledged."""

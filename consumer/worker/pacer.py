@@ -11,7 +11,9 @@ from heapq import heappop, heappush
 
 # Together: never more than 1,000 in any second.
 _PER_SECOND = 890
-_BURST = 110
+_BURST = 105
+_OVERDRAFT = 5  # for quiet experiments, between rounds
+_ROUND_S = 0.025  # once the tokens run out, they gather this long, so that decisions share requests
 _ARMS_PER_TOKEN = 25  # every client reads every decision, so a large one counts as several
 # When events pour in, counting them comes first: they take up to this share of the tokens.
 _EVENTS_PER_TOKEN = 2_000
@@ -30,6 +32,9 @@ class Pacer:
         self._next_allowed_s: dict[str, float] = {}
         self._tokens, self._refilled_s = float(_BURST), -math.inf
         self._owed = 0.0
+        self._next_round_s = -math.inf
+        self._quiet: list[str] = []
+        self._quiet_left = _OVERDRAFT  # until the next round
 
     def __contains__(self, name: str) -> bool:
         return name in self._waiting
@@ -37,10 +42,17 @@ class Pacer:
     def unqueued(self, names: set[str]) -> set[str]:
         return names - self._waiting
 
-    def queue(self, name: str, lane: Hashable) -> None:
-        if name not in self._waiting:
-            self._waiting.add(name)
-            heappush(self._lanes[lane], (self._next_allowed_s.get(name, -math.inf), name))
+    def queue(self, name: str, lane: Hashable, now_s: float) -> None:
+        if name in self._waiting:
+            return
+        self._waiting.add(name)
+        allowed_s = self._next_allowed_s.get(name, -math.inf)
+        has_credit = self._quiet_left and self._tokens - len(self._quiet) >= 1 - _OVERDRAFT
+        if allowed_s <= now_s and has_credit:
+            self._quiet_left -= 1
+            self._quiet.append(name)
+        else:
+            heappush(self._lanes[lane], (allowed_s, name))
 
     def forget(self, name: str) -> None:
         self._next_allowed_s.pop(name, None)
@@ -52,16 +64,11 @@ class Pacer:
         self._owed = min(self._owed - paid, _MOST_OWED)
         self._refilled_s = now_s
         next_allowed_s = math.ceil((now_s + self._interval_s) / self._tick_s) * self._tick_s
-        while ready := [key for key, lane in self._lanes.items() if lane and lane[0][0] <= now_s]:
-            for key in ready:
-                if self._tokens < 1:
-                    return
-                self._tokens -= 1
-                self._lanes[key] = self._lanes.pop(key)  # to the back
-                _, name = heappop(self._lanes[key])
-                self._waiting.remove(name)
-                self._next_allowed_s[name] = next_allowed_s
-                yield name
+        for name in self._next(now_s):
+            self._tokens -= 1
+            self._waiting.remove(name)
+            self._next_allowed_s[name] = next_allowed_s
+            yield name
 
     def charge(self, arms: int) -> None:
         """For the size of the decision that `due` has just named."""
@@ -73,4 +80,18 @@ class Pacer:
     def wait_s(self, now_s: float) -> float:
         """Until `due` is worth calling again."""
         soonest_s = min((lane[0][0] for lane in self._lanes.values() if lane), default=math.inf)
-        return max(soonest_s - now_s, 0.0 if self._tokens >= 1 else 0.02)
+        return 0.0 if self._quiet else max(soonest_s - now_s, self._next_round_s - now_s, 0.0)
+
+    def _next(self, now_s: float) -> Iterator[str]:
+        while self._quiet:
+            yield self._quiet.pop()
+        if now_s < self._next_round_s:
+            return
+        self._quiet_left = _OVERDRAFT
+        while ready := [key for key, lane in self._lanes.items() if lane and lane[0][0] <= now_s]:
+            for key in ready:
+                if self._tokens < 1:
+                    self._next_round_s = now_s + _ROUND_S
+                    return
+                self._lanes[key] = self._lanes.pop(key)  # to the back
+                yield heappop(self._lanes[key])[1]

@@ -2,6 +2,7 @@
 
 import logging
 from collections import defaultdict
+from collections.abc import Callable, Iterable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +19,7 @@ from consumer.wire import blocks, journal
 from consumer.wire.events import Decoded
 from consumer.worker.clock import Clock
 from consumer.worker.cursor import Cursor
+from consumer.worker.gathering import Gathering
 from consumer.worker.outbox import Outbox
 
 log = logging.getLogger(__name__)
@@ -31,16 +33,26 @@ _WARN_INTERVAL_S = 60.0
 class Packer:
     _shards: NDArray[np.int16]  # by code of experiment
 
-    def __init__(self, settings: Settings, outbox: Outbox, clock: Clock) -> None:
-        self._settings, self._outbox, self._clock = settings, outbox, clock
+    def __init__(
+        self, settings: Settings, outbox: Outbox, clock: Clock, confirm: Callable[[], object]
+    ) -> None:
+        """`confirm` raises unless the topics are still those that the cursors stand for."""
+        self._settings, self._outbox, self._clock, self._confirm = settings, outbox, clock, confirm
+        self._gathering = Gathering(settings.decision_interval_ms / 1000)
         self._layout = Layout(settings.name)
         self._forget_names()
         self._rows: Table = np.empty(_MAX_ROWS, ROW)
         self._count = 0
         self._runs: list[tuple[Source, int]] = []
+        self._packed: dict[int, int] = {}  # by shard, the rows in hand when it was last sent some
         self._spans: dict[Source, list[tuple[int, int, SkipReason]]] = defaultdict(list)
         self._front_ms = 0
         self._next_warning_s = -np.inf
+
+    @property
+    def due_s(self) -> float:
+        """When to `flush`."""
+        return self._gathering.due_s
 
     def add(self, partition: Partition, cursor: Cursor, chunk: Chunk) -> None:
         for first, last, reason, data in chunk.unreadable:
@@ -61,6 +73,15 @@ class Packer:
                 self._take(cursor, decoded.rows)
         cursor.offset = chunk.next_offset
 
+    def end_fetch(self) -> None:
+        """Send the shards of quiet experiments their rows, ahead of the rest."""
+        quiet = self._gathering.note(
+            self._rows["experiment"][: self._count], self._clock.elapsed_s()
+        )
+        if len(quiet):
+            self._pack(set(self._route()[quiet].tolist()))
+            self._outbox.flush()
+
     def skip(self, source: Source, first: int, count: int, reason: SkipReason) -> None:
         spans = self._spans[source]
         if spans and spans[-1][2] == reason and spans[-1][0] + spans[-1][1] == first:
@@ -77,24 +98,37 @@ class Packer:
         self._outbox.flush()
 
     def flush(self) -> None:
-        experiments, arms = self._decoder.experiments.known, self._decoder.arms.known
-        if self._count:
-            if new := experiments[len(self._shards) :]:
-                shards = [shard_of(name, self._settings.shards) for name in new]
-                self._shards = np.concatenate([self._shards, shards], dtype=np.int16)
-            events = Events(experiments, arms, self._rows[: self._count])
-            for shard, record in blocks.split(events, self._runs, self._shards, self._front_ms):
-                self._outbox.put(shard, Partition(self._layout.journal, shard), record)
+        self._pack(range(self._settings.shards))
         # Any shard could count these, so long as it is always the same one.
         for source, spans in self._spans.items():
             for start in range(0, len(spans), _MAX_SPANS):
                 record = journal.encode(Skip(source, spans[start : start + _MAX_SPANS]))
                 self._outbox.put(source, Partition(self._layout.journal, 0), record)
-        self._count, self._runs = 0, []
+        self._count, self._runs, self._packed = 0, [], {}
         self._spans.clear()
+        self._gathering.sent()
         if len(self._decoder.experiments) + len(self._decoder.arms) > _MAX_NAMES:
             self._forget_names()
         self._outbox.flush()
+
+    def _pack(self, shards: Iterable[int]) -> None:
+        if self._count or any(self._spans.values()):
+            self._confirm()
+        if not self._count:
+            return
+        decoder, firsts = self._decoder, {shard: self._packed.get(shard, 0) for shard in shards}
+        events = Events(decoder.experiments.known, decoder.arms.known, self._rows[: self._count])
+        for shard, record in blocks.split(
+            events, self._runs, self._route(), self._front_ms, firsts
+        ):
+            self._outbox.put(shard, Partition(self._layout.journal, shard), record)
+        self._packed |= dict.fromkeys(firsts, self._count)
+
+    def _route(self) -> NDArray[np.int16]:
+        if new := self._decoder.experiments.known[len(self._shards) :]:
+            shards = [shard_of(name, self._settings.shards) for name in new]
+            self._shards = np.concatenate([self._shards, shards], dtype=np.int16)
+        return self._shards
 
     def _forget_names(self) -> None:
         self._decoder = event_decoder(self._settings)

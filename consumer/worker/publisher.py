@@ -87,8 +87,10 @@ class Publisher:
 
     def mark(self, custody: Custody, names: set[str]) -> None:
         assert custody.shard is not None
+        now_s = self._clock.elapsed_s()
         for name in sorted(self.pacer.unqueued(names)):
-            self.pacer.queue(name, (custody.shard.is_declared(name), name in custody.shard.ended))
+            lane = custody.shard.is_declared(name), name in custody.shard.ended
+            self.pacer.queue(name, lane, now_s)
 
     def publish(self) -> None:
         while self._in_flight and (
@@ -101,6 +103,8 @@ class Publisher:
             except UnavailableError:
                 self._again(name)
                 raise
+        if self._in_flight:
+            self._writer.push()
 
     def audit(self) -> None:
         """Publish again wherever the topic's last word is stale."""

@@ -35,7 +35,7 @@ class Reading:
         self.inputs = inputs
         self._member, self._clock = member, clock
         self._outbox = Outbox(writer)
-        self._packer = Packer(settings, self._outbox, clock)
+        self._packer = Packer(settings, self._outbox, clock, inputs.topics.confirm)
         self._checkpoint_s = 0.0
         self._paused: set[Partition] = set()
         self._reported: dict[Source, Progress] = {}
@@ -52,10 +52,11 @@ class Reading:
         return self._clock.elapsed_s() >= self._checkpoint_s
 
     def read(self) -> int:
-        """Send one fetch to the journal. Returns how many records it had."""
+        """Take in one fetch, and send what is due. Returns how many records it had."""
         self._pause_those_ahead()
+        until_s = min(self._checkpoint_s, self._packer.due_s)
         try:
-            fetched = self._member.poll(max(0.0, self._checkpoint_s - self._clock.elapsed_s()))
+            fetched = self._member.poll(max(0.0, until_s - self._clock.elapsed_s()))
         except OutOfRangeError as error:
             for partition in error.partitions:
                 self._cross_gap(partition)
@@ -63,16 +64,16 @@ class Reading:
         except StateError:  # a topic created again can look like one that has lost records
             self.inputs.topics.confirm()
             raise
-        if not fetched:
-            return 0
-        self.inputs.topics.confirm()
         count = 0
         for partition, fetches in fetched.items():
             for chunks in fetches:
                 for chunk in chunks:
                     self._packer.add(partition, self.inputs.own[partition], chunk)
                     count += len(chunk.values)
-        self._packer.flush()
+        if fetched:
+            self._packer.end_fetch()
+        if self._clock.elapsed_s() >= self._packer.due_s:
+            self._packer.flush()
         return count
 
     def checkpoint(self) -> None:

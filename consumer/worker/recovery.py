@@ -80,6 +80,7 @@ class Archive:
         pieces = snapshot.encode(shard, self._epoch, offset, name)
         while some := list(islice(pieces, _PIECES_AT_ONCE)):
             receipts = [writer.send(self._snapshots, piece) for piece in some]
+            writer.push()
             yield 0
             for receipt in receipts:
                 receipt.offset()

@@ -17,15 +17,16 @@ from consumer.monitor.http import serve
 from consumer.monitor.view import View
 from consumer.settings import Settings
 from consumer.worker.clock import Clock
+from consumer.worker.gathering import ENOUGH_ROWS
 from consumer.worker.loop import Loop
 from consumer.worker.warm import warm_up
 from consumer.worker.worker import Worker
 
 log = logging.getLogger(__name__)
 
-# A step has a fixed cost in both stages. Back to back, small ones fill the GIL and all wait longer.
-_INGEST_STEP_S = 0.025
-_FULL_STEP_RECORDS = 10_000
+# Back to back, small fetches would fill the GIL, and everything would wait longer.
+_REST_PER_WORK = 2.0
+_LONGEST_REST_S = 0.025
 _SHUTDOWN_S = 5.0  # nothing is lost by not waiting, so an outage does not hold up an exit
 
 
@@ -50,11 +51,11 @@ class _Threaded(Worker):
         )
 
     def step_ingest(self) -> bool:
-        ingest, began_s = self.ingest, time.monotonic()
+        ingest, began_s = self.ingest, time.thread_time()
         read = ingest.records_read if ingest else 0
         stepped = super().step_ingest()
-        if ingest and ingest.records_read - read < _FULL_STEP_RECORDS:
-            time.sleep(max(0.0, began_s + _INGEST_STEP_S - time.monotonic()))
+        if ingest and ingest.records_read - read < ENOUGH_ROWS:
+            time.sleep(min(_REST_PER_WORK * (time.thread_time() - began_s), _LONGEST_REST_S))
         return stepped
 
     def _warm_then_decide(self) -> None:

@@ -217,6 +217,9 @@ class _Writer:
             network.delay(send)
         return send
 
+    def push(self):
+        pass
+
     def close(self):
         pass
 

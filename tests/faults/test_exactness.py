@@ -11,6 +11,7 @@ from consumer.wire import decisions
 from consumer.worker import founding
 from consumer.worker.ingest import Ingest
 from consumer.worker.inputs import Inputs
+from consumer.worker.packer import Packer
 from consumer.worker.publisher import Publisher
 from consumer.worker.reading import Reading
 from tests.faults.cuts import Cut, fails_without
@@ -143,9 +144,7 @@ def test_a_rewind_does_not_go_before_a_late_start():
 
 
 @fails_without(
-    confirming_the_topic_after_a_fetch=Cut(
-        Reading.read, "self.inputs.topics.confirm()\n    count", "count"
-    ),
+    confirming_the_topic_after_a_fetch=Cut(Packer._pack, "self._confirm()", "pass"),
     confirming_the_topic_after_a_truncation=Cut(Reading.read, "except StateError", "except ()"),
 )
 def test_a_topic_created_again_in_the_middle_of_a_step_is_a_new_source():

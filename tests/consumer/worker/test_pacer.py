@@ -16,7 +16,7 @@ def play(changes, seconds, arms=lambda name: 2):
     now_s, sent, changed_s = 0.0, defaultdict(list), {}
     while now_s < seconds or pacer.wait_s(now_s) < float("inf"):
         for name, lane in changes(now_s) if now_s < seconds else ():
-            pacer.queue(name, lane)
+            pacer.queue(name, lane, now_s)
             changed_s[name] = now_s
         for name in pacer.due(now_s):
             sent[name].append(now_s)
@@ -28,7 +28,7 @@ def play(changes, seconds, arms=lambda name: 2):
 def test_a_quiet_experiment_goes_at_once():
     pacer = Pacer(INTERVAL_S)
     for now_s in 5.0, 5.2, 60.0:
-        pacer.queue("quiet", 0)
+        pacer.queue("quiet", 0, now_s)
         assert pacer.wait_s(now_s) == 0
         assert list(pacer.due(now_s)) == ["quiet"]
 

@@ -67,6 +67,23 @@ def _read(data: NDArray[np.uint8], start: int, size: int) -> np.uint64:
 
 
 @kernel
+def first_item(count: int) -> int:
+    """Where it lies in a msgpack array of so many."""
+    return 1 if count < 16 else 3 if count < 65536 else 5
+
+
+@kernel
+def text_at(data: NDArray[np.uint8], at: int) -> tuple[int, int]:
+    """Where the bytes of a msgpack str or bin start and end."""
+    tag = np.int64(data[at]).item()
+    if tag <= 0xBF:
+        return at + 1, at + 1 + tag - 0xA0
+    width = 1 << (tag - (0xD9 if tag >= 0xD9 else 0xC4))
+    start = at + 1 + width
+    return start, start + np.int64(_read(data, at + 1, width)).item()
+
+
+@kernel
 def _hash_bytes(data: NDArray[np.uint8], start: int, size: int) -> np.uint64:
     if size == 0:
         return np.uint64(NO_ID)
@@ -93,17 +110,14 @@ def _hash_integer(magnitude: np.uint64, negative: bool, text: NDArray[np.uint8])
 def _hash_packed(data: NDArray[np.uint8], keys: NDArray[np.uint64]) -> None:
     """Walk a msgpack array that `hash_ids` has just written, and so is well formed."""
     text = np.empty(21, np.uint8)
-    at = 1 if len(keys) < 16 else 3 if len(keys) < 65536 else 5
+    at = first_item(len(keys))
     for i in range(len(keys)):
         tag = np.int64(data[at]).item()
         at += 1
-        if 0xA0 <= tag <= 0xBF:  # fixstr
-            size = tag - 0xA0
+        if 0xA0 <= tag <= 0xBF or 0xD9 <= tag <= 0xDB or 0xC4 <= tag <= 0xC6:
+            at, end = text_at(data, at - 1)
+            size = end - at
             keys[i] = _hash_bytes(data, at, size)
-        elif 0xD9 <= tag <= 0xDB or 0xC4 <= tag <= 0xC6:  # str, bin
-            width = 1 << (tag - (0xD9 if tag >= 0xD9 else 0xC4))
-            size = width + np.int64(_read(data, at, width)).item()
-            keys[i] = _hash_bytes(data, at + width, size - width)
         elif tag == 0xC0:  # nil
             size = 0
             keys[i] = NO_ID

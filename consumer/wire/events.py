@@ -91,7 +91,7 @@ class Decoder:
         types[failed] = hash_ids(self._type_alone[kind].column(again, path))
         reasons = {failed[i]: reason for i, reason in unreadable.items()}
 
-        ours = np.isin(types, self._wanted_types[kind])
+        ours = (types == self._wanted_types[kind][:, np.newaxis]).any(axis=0)
         if not mixed:  # on a topic of one side, an event without a type is of that side
             return ours | (types == NO_ID), {}
         absent = np.flatnonzero(types == NO_ID).tolist()

@@ -10,7 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from consumer.core import limits
+from consumer.core.ids import first_item, text_at
 from consumer.core.jit import kernel
+
+Bytes = NDArray[np.uint8]
 
 _UNITS_MS = np.array([1e3, 1, 1e-3, 1e-6])  # seconds to nanoseconds
 _NEXT_UNIT_FROM = [1e11, 1e14, 1e17]  # each is the year 5138 in one unit, and 1973 in the next
@@ -21,13 +24,12 @@ _MOST = np.frombuffer(b"9999-99-99t99:99:59", np.uint8)
 _SECONDS_AT = 17
 _ZERO, _NINE = b"09"
 _ZONE_STARTS = tuple(b"Z+-")
-_LONGEST = 63  # characters, so that the bytes fit in a str 8
 
 
 def parse_times(values: Sequence[Any]) -> NDArray[np.float64]:
     """NaN for what is no time. The unit of an epoch time is the one that puts it after 1973."""
     # Neighbours in a stream mostly share their minute, so each run of them is parsed once.
-    texts = [value if type(value) is str and len(value) <= _LONGEST else "" for value in values]
+    texts = [value if type(value) is str else "" for value in values]
     packed = np.frombuffer(msgspec.msgpack.encode(texts), np.uint8)
     seconds, runs, firsts, zones_at = _split_off_seconds(packed, len(texts))
     epochs = [
@@ -60,7 +62,7 @@ def _epoch(value: object) -> float:
 
 @kernel
 def _split_off_seconds(
-    packed: NDArray[np.uint8], count: int
+    packed: Bytes, count: int
 ) -> tuple[NDArray[np.float64], NDArray[np.intp], NDArray[np.intp], NDArray[np.intp]]:
     """For a msgpack array of texts: the seconds and the run of each.
 
@@ -68,49 +70,48 @@ def _split_off_seconds(
     """
     seconds, runs = np.zeros(count), np.empty(count, np.intp)
     firsts, zones_at = np.empty(count, np.intp), np.empty(count, np.intp)
-    at, run = 1 if count < 16 else 3 if count < 65536 else 5, -1
-    last, last_zone_at = packed[:0], 0
+    end, run = first_item(count), -1
+    run_start, run_zone, run_zone_size = 0, 0, -1
     for i in range(count):
-        is_short = packed[at] < 0xC0
-        start = at + (1 if is_short else 2)
-        at = start + np.int64(packed[start - 1] & (0x1F if is_short else 0xFF)).item()
-        text = packed[start:at]
-        seconds[i], zone_at = _seconds(text)
-        if not (zone_at and last_zone_at and _same_but_seconds(text, zone_at, last, last_zone_at)):
+        start, end = text_at(packed, end)
+        seconds[i], zone = _seconds(packed, start, end)
+        if not (
+            zone
+            and end - zone == run_zone_size
+            and _same(packed, start, run_start, _SECONDS_AT)
+            and _same(packed, zone, run_zone, run_zone_size)
+        ):
             run += 1
-            firsts[run], zones_at[run] = i, zone_at
-            last, last_zone_at = text, zone_at
+            firsts[run], zones_at[run] = i, zone - start if zone else 0
+            run_start, run_zone, run_zone_size = start, zone, end - zone if zone else -1
         runs[i] = run
     return seconds, runs, firsts[: run + 1], zones_at[: run + 1]
 
 
 @kernel
-def _seconds(text: NDArray[np.uint8]) -> tuple[float, int]:
+def _seconds(data: Bytes, start: int, end: int) -> tuple[float, int]:
     """The seconds of an ISO time and where they end, or zeros."""
-    if len(text) < len(_LEAST):
+    at = start + len(_LEAST)
+    fits = at <= end
+    for i in range(len(_LEAST) if fits else 0):
+        byte = data[np.uint64(start + i)]
+        fits &= (_LEAST[i] <= byte) & (byte <= _MOST[i])
+    if not fits:
         return 0.0, 0
-    for at in range(len(_LEAST)):
-        if not _LEAST[at] <= text[at] <= _MOST[at]:
-            return 0.0, 0
-    digits = 10.0 * (text[_SECONDS_AT] - _ZERO) + text[_SECONDS_AT + 1] - _ZERO
-    at, scale = len(_LEAST), 1.0
-    if at + 1 < len(text) and text[at] == ord(".") and _ZERO <= text[at + 1] <= _NINE:
+    digits, scale = 10.0 * (data[at - 2] - _ZERO) + data[at - 1] - _ZERO, 1.0
+    if at + 1 < end and data[at] == ord(".") and _ZERO <= data[at + 1] <= _NINE:
         at += 1
-        while at < len(text) and _ZERO <= text[at] <= _NINE:
-            digits, scale, at = 10 * digits + text[at] - _ZERO, 10 * scale, at + 1
+        while at < end and _ZERO <= data[at] <= _NINE:
+            if scale < 1e6:
+                digits, scale = 10 * digits + data[at] - _ZERO, 10 * scale
+            at += 1
     # Anything but a zone after them is for `fromisoformat` to judge, with the seconds in place.
-    return (digits / scale, at) if at == len(text) or text[at] in _ZONE_STARTS else (0.0, 0)
+    return (digits / scale, at) if at == end or data[at] in _ZONE_STARTS else (0.0, 0)
 
 
 @kernel
-def _same_but_seconds(
-    text: NDArray[np.uint8], zone_at: int, other: NDArray[np.uint8], other_zone_at: int
-) -> bool:
-    if len(text) - zone_at != len(other) - other_zone_at:
-        return False
+def _same(data: Bytes, one: int, other: int, size: int) -> bool:
     same = True
-    for at in range(_SECONDS_AT):
-        same &= text[at] == other[at]
-    for at in range(len(text) - zone_at):
-        same &= text[zone_at + at] == other[other_zone_at + at]
+    for i in range(size):
+        same &= data[np.uint64(one + i)] == data[np.uint64(other + i)]
     return same

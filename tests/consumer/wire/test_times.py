@@ -16,7 +16,7 @@ def drawn(chance):
     zone = chance.choice(["", "Z", "Z", "+00:00", "-05:30", "+0100", " UTC"])
     text = f"{minute}{chance.randrange(62):02}{fraction}{zone}"
     at = chance.randrange(len(text))
-    damaged = text[:at] + chance.choice(["", "7", ":", "é", "x" * 300]) + text[at + 1 :]
+    damaged = text[:at] + chance.choice(["", "7", ":", "é", "x" * 300, "0" * 400]) + text[at + 1 :]
     return damaged if chance.random() < 0.2 else text
 
 

@@ -11,8 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from consumer.core.events import CLICK, Table
+from consumer.core.growth import grown
 from consumer.core.jit import kernel
-from consumer.core.roster import Experiment, grown
+from consumer.core.roster import Experiment
 
 OWED_TO_RETIRE = 50
 _REVIEWS_PER_TIMEOUT = 8

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from consumer.core import limits
 from consumer.core.events import CLICK, NO_ID, Table
 from consumer.core.experiment import Config, Declaration
+from consumer.core.growth import grown
 from consumer.core.ids import hash_ids
 from consumer.core.jit import kernel
 from consumer.core.join import SCOPE
@@ -158,15 +159,6 @@ class Roster:
         numbers, arms, slots = zip(*self._unlabelled, strict=True)
         self._labels.add(hash_ids(arms) ^ self.scopes["salt"][list(numbers)], slots)
         self._unlabelled = []
-
-
-def grown(array: Table, size: int) -> Table:
-    """`array`, or a longer copy of it that ends in zeros."""
-    if size <= len(array):
-        return array
-    longer = np.zeros(2 * size, array.dtype)
-    longer[: len(array)] = array
-    return longer
 
 
 @kernel

@@ -26,8 +26,9 @@ from consumer.core.commands import (
 from consumer.core.decision import Decision
 from consumer.core.events import Events, Table
 from consumer.core.experiment import Rules
+from consumer.core.growth import grown
 from consumer.core.join import REASONS, Join
-from consumer.core.roster import UNKNOWN, Experiment, Roster, grown
+from consumer.core.roster import UNKNOWN, Experiment, Roster
 from consumer.core.sources import Sources
 from consumer.core.stats import policy
 from consumer.core.stats.tally import Tally

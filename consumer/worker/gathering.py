@@ -9,7 +9,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from consumer.core.roster import grown
+from consumer.core.growth import grown
 
 ENOUGH_ROWS = 10_000  # to make the fixed cost small
 _LONGEST_WAIT_S = 0.05

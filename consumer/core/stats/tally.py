@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from consumer.core.events import CLICK, HOLDOUT, NO_DELAY, Table
 from consumer.core.experiment import HOUR_MS, Config
+from consumer.core.growth import grown
 from consumer.core.jit import kernel
 from consumer.core.stats.delay import delay_bin
 from consumer.core.stats.noise import tamed
@@ -35,7 +36,7 @@ class Tally:
         return self.arms["impressions"]
 
     def open_experiment(self, experiment: int, config: Config) -> None:
-        self.experiments = _with_blank(self.experiments, experiment)
+        self.experiments = grown(self.experiments, experiment + 1)
         record = self.experiments[experiment]
         record["first_arm"] = record["seats"] = NOBODY
         record["clicked_ms"] = record["end_ms"] = NEVER
@@ -52,12 +53,8 @@ class Tally:
             record["lift_after_ms"] = record["end_ms"][record["newest"]]
 
     def open_arm(self, experiment: int, slot: int) -> None:
-        self.arms = _with_blank(self.arms, slot)
-        record = self.experiments[experiment]
-        self.arms[slot]["sibling"], record["first_arm"] = record["first_arm"], slot
-        record["arm_count"] += 1
-        # Short periods again, to tell how ripe the newcomer's few impressions are.
-        record["quota"] = record["calm_rows"] = 0
+        self.arms = grown(self.arms, slot + 1)
+        _link(self.arms, self.experiments, experiment, slot)
 
     def close_experiment(self, experiment: int) -> None:
         slot = self.experiments[experiment]["first_arm"]
@@ -94,14 +91,13 @@ class Tally:
         return tally
 
 
-def _with_blank(table: Table, index: int) -> Table:
-    """The table, grown if need be, with a blank record at `index`."""
-    if index >= len(table):
-        grown = np.zeros(index + index // 4 + 1, table.dtype)
-        grown.view(np.uint8)[: table.nbytes] = table.view(np.uint8)
-        return grown
-    table[index : index + 1].view(np.uint8).fill(0)
-    return table
+@kernel
+def _link(arms: Table, experiments: Table, number: int, slot: int) -> None:
+    experiment = experiments[number]
+    arms[slot]["sibling"], experiment["first_arm"] = experiment["first_arm"], slot
+    experiment["arm_count"] += 1
+    # Short periods again, to tell how ripe the newcomer's few impressions are.
+    experiment["quota"] = experiment["calm_rows"] = 0
 
 
 @kernel

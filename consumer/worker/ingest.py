@@ -29,6 +29,7 @@ class Ingest:
         self, cluster: Cluster, settings: Settings, charter: Charter, clock: Clock
     ) -> None:
         self.records_read = 0
+        self.has_backlog = False
         self.lag: dict[tuple[str, int], int] = {}
         self.watchdog = Watchdog()
         self._cluster, self._settings, self._charter = cluster, settings, charter
@@ -63,7 +64,7 @@ class Ingest:
             reading.checkpoint()
             self._watch(reading.inputs)
         self.records_read += reading.read()
-        self._reading = reading
+        self._reading, self.has_backlog = reading, reading.inputs.has_backlog
 
     def _join(self) -> Member[Iterator[Chunk]]:
         group = Layout(self._settings.name).ingest_group
@@ -72,7 +73,7 @@ class Ingest:
 
     def _leave(self) -> None:
         member, self._member, self._reading = self._member, None, None
-        self._assigned, self.lag = [], {}
+        self._assigned, self.lag, self.has_backlog = [], {}, False
         if member:
             member.close()
 

@@ -61,6 +61,10 @@ class Inputs:
         self._settling: tuple[float, dict[Partition, int]] | None = None
         self._reachable = True
 
+    @property
+    def has_backlog(self) -> bool:
+        return self._reachable and any(map(self._behind, self.own))
+
     def survey(self, now_s: float) -> None:
         """Learn which partitions there are, where they end and how far the others have read."""
         self._all = self._committed() | self.own

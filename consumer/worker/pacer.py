@@ -14,6 +14,7 @@ _PER_SECOND = 890
 _BURST = 105
 _OVERDRAFT = 5  # for quiet experiments, between rounds
 _ROUND_S = 0.025  # once the tokens run out, they gather this long, so that decisions share requests
+_BACKLOG_ROUND_S = 0.5  # decisions about a backlog are out of date anyway
 _ARMS_PER_TOKEN = 25  # every client reads every decision, so a large one counts as several
 # When events pour in, counting them comes first: they take up to this share of the tokens.
 _EVENTS_PER_TOKEN = 2_000
@@ -24,6 +25,7 @@ _TICKS_PER_INTERVAL = 4  # busy experiments wait for a tick, and so share reques
 
 class Pacer:
     def __init__(self, interval_s: float) -> None:
+        self.has_backlog = False
         self._interval_s = interval_s
         self._tick_s = max(interval_s / _TICKS_PER_INTERVAL, 1e-3)
         self._waiting: set[str] = set()
@@ -32,7 +34,7 @@ class Pacer:
         self._next_allowed_s: dict[str, float] = {}
         self._tokens, self._refilled_s = float(_BURST), -math.inf
         self._owed = 0.0
-        self._next_round_s = -math.inf
+        self._last_round_s = self._next_round_s = -math.inf
         self._quiet: list[str] = []
         self._quiet_left = _OVERDRAFT  # until the next round
 
@@ -80,14 +82,17 @@ class Pacer:
     def wait_s(self, now_s: float) -> float:
         """Until `due` is worth calling again."""
         soonest_s = min((lane[0][0] for lane in self._lanes.values() if lane), default=math.inf)
-        return 0.0 if self._quiet else max(soonest_s - now_s, self._next_round_s - now_s, 0.0)
+        least_s = _ROUND_S if self.has_backlog else self._next_round_s - now_s
+        return 0.0 if self._quiet else max(soonest_s - now_s, least_s, 0.0)
 
     def _next(self, now_s: float) -> Iterator[str]:
         while self._quiet:
             yield self._quiet.pop()
         if now_s < self._next_round_s:
             return
-        self._quiet_left = _OVERDRAFT
+        if self.has_backlog and now_s < self._last_round_s + _BACKLOG_ROUND_S:
+            return
+        self._last_round_s, self._quiet_left = now_s, _OVERDRAFT
         while ready := [key for key, lane in self._lanes.items() if lane and lane[0][0] <= now_s]:
             for key in ready:
                 if self._tokens < 1:

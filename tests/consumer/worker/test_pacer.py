@@ -73,3 +73,24 @@ def test_large_decisions_go_more_slowly_and_hold_up_no_other_lane():
     assert max(later - earlier for earlier, later in pairwise(sent.pop("declared"))) < 0.2
     arms_a_second = 400 * sum(time_s < 5 for times_s in sent.values() for time_s in times_s) / 5
     assert 20_000 < arms_a_second <= 25_000
+
+
+def test_a_quiet_experiment_goes_at_once_while_busy_ones_use_every_token():
+    pacer = Pacer(INTERVAL_S)
+    for step in range(1_000):
+        now_s, is_probing = step / 1_000, step % 200 == 199
+        for number in range(300):
+            pacer.queue(f"busy-{number}", 0, now_s)
+        if is_probing:
+            pacer.queue("quiet", 0, now_s)
+        assert ("quiet" in list(pacer.due(now_s))) == is_probing
+
+
+def test_a_backlog_slows_decisions_only_while_it_lasts():
+    pacer, sent_s = Pacer(INTERVAL_S), []
+    for step in range(300):
+        now_s, pacer.has_backlog = step / 100, step < 220
+        pacer.queue("busy", 0, now_s)
+        sent_s += [now_s for _ in pacer.due(now_s)]
+    assert sent_s[:6] == pytest.approx([0, 0.5, 1, 1.5, 2, 2.2])
+    assert len(sent_s) >= 12

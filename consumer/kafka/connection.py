@@ -1,11 +1,16 @@
-"""Why a connection failed. kafka-python only logs that, and tries again until it times out."""
+"""Connections that read in bulk, and say why they failed.
+
+kafka-python only logs the cause, and tries again until it times out.
+"""
 
 import logging
 import random
 import selectors
+import socket
+import ssl
 from typing import Any
 
-from kafka.errors import KafkaError, KafkaTimeoutError, NodeNotReadyError
+from kafka.errors import KafkaConnectionError, KafkaError, KafkaTimeoutError, NodeNotReadyError
 from kafka.net.compat import KafkaNetClient
 from kafka.net.manager import KafkaConnectionManager
 
@@ -14,6 +19,8 @@ from consumer.kafka.log import UnavailableError
 from consumer.kafka.turns import EventLoop
 
 log = logging.getLogger(__name__)
+
+_READ_BYTES = 1 << 20
 
 # A forked child shares its parent's epoll, and would take the parent's sockets out of it on exit.
 _SELECTOR = getattr(selectors, "PollSelector", selectors.DefaultSelector)
@@ -82,14 +89,7 @@ class _Manager(KafkaConnectionManager):  # type: ignore[misc]
 
     async def _build_transport(self, *args: Any, **kwargs: Any) -> Any:
         transport = await super()._build_transport(*args, **kwargs)
-        receive = transport._sock_recv
-
-        # A broker that refuses a password says so and hangs up. The library would drop the answer.
-        def receive_before_failing() -> tuple[bytes, Exception | None]:
-            data, error = receive()
-            return data, None if data else error
-
-        transport._sock_recv = receive_before_failing
+        transport._sock_recv = lambda: _receive(transport._sock)
         return transport
 
     def _failed(self, node_id: object, error: Exception) -> None:
@@ -113,3 +113,21 @@ class _Manager(KafkaConnectionManager):  # type: ignore[misc]
         protocol = self.config["security_protocol"]
         hint = f"is {protocol} its security_protocol?" if hung_up else "see bootstrap_servers"
         return UnavailableError(f"cannot reach Kafka at {servers} ({cause}); {hint}")
+
+
+def _receive(sock: socket.socket) -> tuple[bytes, Exception | None]:
+    """The library reads 4 KiB at a time, and waits for the GIL after each."""
+    parts = []
+    try:
+        # TLS gives one record a call, and what it has buffered would not wake the selector.
+        while part := sock.recv(_READ_BYTES):
+            parts.append(part)
+            if not isinstance(sock, ssl.SSLSocket):
+                return part, None
+        error = KafkaConnectionError("socket disconnected")
+    except (BlockingIOError, InterruptedError, ssl.SSLWantReadError, ssl.SSLWantWriteError):
+        error = None
+    except OSError as cause:
+        error = KafkaConnectionError(cause)
+    # A broker that refuses a password says so and hangs up. An error would drop the answer.
+    return b"".join(parts), None if parts else error

@@ -3,23 +3,20 @@
 Groups, positions, pausing and leader changes stay with the library.
 """
 
-import ssl
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
 from kafka import KafkaConsumer
 from kafka.consumer.fetcher import Fetcher
-from kafka.errors import KafkaConnectionError, KafkaTimeoutError
+from kafka.errors import KafkaTimeoutError
 from kafka.future import Future
-from kafka.net.transport import KafkaSSLTransport, KafkaTCPTransport
 from kafka.protocol import parser
 
 from consumer.kafka.log import Partition
 
 _ALL = 1 << 30
 _RETRY_S = 0.1  # with no fetch in flight, as when a leader is unknown
-_READ_BYTES = 1 << 20
 
 
 def fetch(consumer: KafkaConsumer, timeout_s: float) -> dict[Any, list[Any]]:
@@ -113,25 +110,9 @@ def yield_chunks(consumer: KafkaConsumer) -> None:
     consumer._fetcher.PartitionRecords = RawRecords
 
 
-def read_sockets_in_bulk() -> None:
-    """For the whole process. The library reads 4 KiB at a time, waiting for the GIL after each."""
-    KafkaTCPTransport._sock_recv = KafkaSSLTransport._sock_recv = _receive
+def copy_responses_once() -> None:
+    """For the whole process."""
     parser.KafkaBytes = _Frame
-
-
-def _receive(transport: Any) -> tuple[bytes, Exception | None]:
-    parts = []
-    try:
-        # TLS gives one record a call, and what it has buffered would not wake the selector.
-        while part := transport._sock.recv(_READ_BYTES):
-            parts.append(part)
-            if not isinstance(transport, KafkaSSLTransport):
-                return part, None
-        return b"".join(parts), KafkaConnectionError("socket disconnected")
-    except (BlockingIOError, InterruptedError, ssl.SSLWantReadError, ssl.SSLWantWriteError):
-        return b"".join(parts), None
-    except OSError as error:
-        return b"".join(parts), KafkaConnectionError(error)
 
 
 class _Frame:

@@ -5,6 +5,7 @@ again from its committed offset. The shards drop what they have already seen.
 """
 
 import logging
+import math
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
@@ -22,6 +23,7 @@ from consumer.worker.watchdog import Watchdog
 log = logging.getLogger(__name__)
 
 _MAX_LISTED = 12
+_CROSSING_S = 0.06  # for the last of a backlog to pass through the journal
 
 
 class Ingest:
@@ -29,7 +31,7 @@ class Ingest:
         self, cluster: Cluster, settings: Settings, charter: Charter, clock: Clock
     ) -> None:
         self.records_read = 0
-        self.has_backlog = False
+        self.backlog_until_s = -math.inf
         self.lag: dict[tuple[str, int], int] = {}
         self.watchdog = Watchdog()
         self._cluster, self._settings, self._charter = cluster, settings, charter
@@ -64,7 +66,9 @@ class Ingest:
             reading.checkpoint()
             self._watch(reading.inputs)
         self.records_read += reading.read()
-        self._reading, self.has_backlog = reading, reading.inputs.has_backlog
+        self._reading = reading
+        ending_s = min(self.backlog_until_s, self._clock.elapsed_s() + _CROSSING_S)
+        self.backlog_until_s = math.inf if reading.inputs.has_backlog else ending_s
 
     def _join(self) -> Member[Iterator[Chunk]]:
         group = Layout(self._settings.name).ingest_group
@@ -73,7 +77,7 @@ class Ingest:
 
     def _leave(self) -> None:
         member, self._member, self._reading = self._member, None, None
-        self._assigned, self.lag, self.has_backlog = [], {}, False
+        self._assigned, self.lag, self.backlog_until_s = [], {}, -math.inf
         if member:
             member.close()
 

@@ -73,9 +73,9 @@ class _Threaded(Worker):
 
 def run(settings: Settings) -> None:
     """Returns on SIGTERM or SIGINT, and raises if a stage cannot go on."""
-    # Each request passes between threads several times, and by default may wait 5 ms for each.
+    # A stage gives up the GIL at each system call, and by default may wait 5 ms to get it back.
     sys.setswitchinterval(0.001)
-    seam.read_sockets_in_bulk()
+    seam.copy_responses_once()
     worker = _Threaded(KafkaCluster(settings.bootstrap_servers, settings.kafka), settings)
     for number in signal.SIGTERM, signal.SIGINT:
         signal.signal(number, lambda *_: worker.stop.set())

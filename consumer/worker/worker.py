@@ -29,7 +29,9 @@ class Worker:
         if self.decide is None:
             self._charter = self._charter or found(self._cluster, self._settings)
             self.decide = Decide(self._cluster, self._settings, self._charter, self._clock)
-        self.decide.publisher.pacer.has_backlog = bool(self.ingest and self.ingest.has_backlog)
+        if self.ingest:
+            has_backlog = self._clock.elapsed_s() < self.ingest.backlog_until_s
+            self.decide.publisher.pacer.has_backlog = has_backlog
         self.decide.step()
         return True
 

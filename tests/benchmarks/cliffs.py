@@ -29,12 +29,15 @@ class Crowded(Ours):
 def cases(baseline, pending):
     crowd = round(pending * (1 + CLICK_RATE) / (1 - REPEAT_RATE))
     singles = replace(baseline, events=baseline.events * 2 // 5, batch_bytes=1)
+    many = replace(baseline, experiments=10_000)
     return {
         "json": (Ours("JSON"), replace(baseline, shape="json")),
         "mapped": (Ours("mapped fields", MAPPING), replace(baseline, shape="mapped")),
         **{codec: (Ours(codec), replace(baseline, codec=codec)) for codec in CODECS if codec},
         "hot": (Ours("one experiment"), replace(baseline, experiments=1)),
-        "many": (Ours("10,000 experiments"), replace(baseline, experiments=10_000)),
+        "many": (Ours("10,000 experiments"), many),
+        # A last decision for each takes 11 s at the paced rate, however long the backlog.
+        "many-long": (Ours("10,000 experiments"), replace(many, events=6 * baseline.events)),
         "singles": (Ours("one record a batch"), singles),
         "snapshots": (Ours("snapshot_interval = 1s", {"snapshot_interval": "1s"}), baseline),
         # Shards fill unevenly, so at the default limit some would evict before the end.

@@ -4,7 +4,9 @@ import inspect
 
 import pytest
 from kafka.consumer.fetcher import Fetcher
+from kafka.net.selector import NetworkSelector
 from kafka.net.transport import KafkaSSLTransport, KafkaTCPTransport
+from kafka.producer.sender import Sender
 
 from consumer.kafka.cluster import KafkaCluster
 from consumer.kafka.log import Partition
@@ -33,7 +35,9 @@ def test_what_we_replace_is_still_there():
     assert "_maybe_skip_record" in vars(Fetcher.PartitionRecords)
     assert "self._create_fetch_requests()" in inspect.getsource(Fetcher._send_fetches_async)
     assert "self._sock_recv()" in inspect.getsource(KafkaTCPTransport._read_from_sock)
-    assert "_sock_recv" in vars(KafkaSSLTransport)
+    assert "_read_from_sock" not in vars(KafkaSSLTransport)
+    assert "self.run_once()" in inspect.getsource(Sender.run)
+    assert "self._poll_once()" in inspect.getsource(NetworkSelector.run_forever)
 
 
 @pytest.mark.parametrize("codec", ["none", "gzip", "snappy", "lz4", "zstd"])

@@ -25,6 +25,7 @@ class EventLoop(NetworkSelector):  # type: ignore[misc]
         self._turner: threading.Thread | None = None
         self._longest_wait_s: float | None = None
         self._callers: list[None] = []  # one for each that has the loop or is waiting for it
+        self._was_woken = False
         self._back_by_s = 0.0
         self._handed_over = threading.Event()
 
@@ -60,7 +61,9 @@ class EventLoop(NetworkSelector):  # type: ignore[misc]
             self._handed_over.wait(_AWAY_S)
             self._handed_over.clear()
         with self._turn(None):
-            if not self._callers:  # one that has just come may have seen nobody to wake
+            # Whoever found nobody to wake may want the loop, or want this thread to stop.
+            was_woken, self._was_woken = self._was_woken, False
+            if not (was_woken or self._callers):
                 step()
 
     def run(self, coro: Any, *args: Any) -> Any:
@@ -78,6 +81,8 @@ class EventLoop(NetworkSelector):  # type: ignore[misc]
         return future.value
 
     def wakeup(self) -> None:
+        """With a system call only if another thread may be waiting on the sockets."""
+        self._was_woken = True
         if self._turner not in (None, threading.current_thread()):
             self.interrupt()
 

@@ -82,17 +82,21 @@ def cases(args):
 
 
 def starved(args):
-    sets = {"1% and 1.2%": [CLOSE] * args.runs, "Upworthy": held_out(args.upworthy, args.runs)}
+    sets = {
+        "Upworthy": held_out(args.upworthy, args.runs),
+        "1% and 1.2%": [CLOSE] * (args.runs // 2),
+    }
     for label, usual in sets.items():
-        long = [replace(case, length=2_000_000, batch=10_000, bad_start=20_000) for case in usual]
+        long = [replace(case, length=2_000_000, bad_start=20_000) for case in usual]
         count = sum(result.late_share < 0.05 for _, result in played(long, Ours))
         print(f"bad start, {label}: starved in {count} of {len(long)}", flush=True)
 
 
 def seasons(args):
     for length, cycle in [(200_000, 20_000), (200_000, 100_000), (1_000_000, 200_000)]:
-        case = replace(CLOSE, length=length, batch=length // 200, season=cycle)
-        compare(f"{length} with a cycle of {cycle}", [case] * args.runs, ["kl-ucb", "Thompson"])
+        case = replace(CLOSE, length=length, season=cycle)
+        runs = args.runs * 200_000 // length
+        compare(f"{length} with a cycle of {cycle}", [case] * runs, ["kl-ucb", "Thompson"])
 
 
 def equal(args):

@@ -28,6 +28,18 @@ def test_a_caller_does_its_own_work_and_gets_its_own_errors(loop):
         loop.run(lambda: 1 / 0)
 
 
+def test_it_stops_while_its_own_thread_stands_by():
+    for _ in range(50):
+        loop = EventLoop()
+        loop.start()
+        thread = loop._io_thread
+        loop.run(lambda: None)
+        time.sleep(0.001)
+        loop.stop(1000 * TIMEOUT_S)
+        assert not thread.is_alive()
+        loop.close()
+
+
 def test_timers_go_on_while_the_caller_is_away(loop):
     rung = threading.Event()
     loop.run(lambda: loop.call_later(0.05, rung.set) and None)

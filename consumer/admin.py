@@ -17,7 +17,7 @@ from consumer.kafka.teardown import tear_down
 from consumer.layout import Layout, shard_of
 from consumer.settings import Settings, declaration
 from consumer.settings.worker import KEYS
-from consumer.standing import COMMAND_KEY, Standing, standings
+from consumer.standing import COMMAND_KEY, Standing, check_room, standings
 from consumer.wire.journal import encode
 
 log = logging.getLogger(__name__)
@@ -71,6 +71,7 @@ class Admin:
                         f"experiment {name!r} has ended, so nothing was applied; leave it out, or "
                         "delete it to start it afresh"
                     )
+            check_room(known, commands, journal.partitions)
             self._record(cluster, journal, commands)
 
     def end(self, experiment: str, arm: str | None = None) -> None:

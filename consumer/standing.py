@@ -3,11 +3,14 @@
 The fold passes over a command that does not apply, so `Admin` looks here first and tells the user.
 """
 
-from collections.abc import Collection, Iterator
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import closing
 from typing import NamedTuple
 
+from consumer.core import limits
 from consumer.core.commands import Declare, Delete, End
+from consumer.errors import InputError
 from consumer.feed import read_decisions
 from consumer.kafka.log import Cluster, Partition, Record, Topic
 from consumer.kafka.tails import read_tails
@@ -57,6 +60,23 @@ def standings(
         elif standing:
             known[name] = Standing(standing.arms, True, command.arm)
     return known
+
+
+def check_room(known: Mapping[str, Standing], commands: Iterable[Declare], shards: int) -> None:
+    """Raises if a shard would pass over one of the declarations for want of room."""
+    arms: dict[int, dict[str, frozenset[str]]] = defaultdict(dict)  # by shard and experiment
+    for name, standing in known.items():
+        if not standing.ended:
+            arms[shard_of(name, shards)][name] = standing.arms
+    for command in commands:
+        own, name = arms[shard_of(command.experiment, shards)], command.experiment
+        own[name] = own.get(name, frozenset()).union(command.declaration.arms)
+    for shard, own in arms.items():
+        if len(own) > limits.MAX_EXPERIMENTS or sum(map(len, own.values())) > limits.MAX_SLOTS:
+            raise InputError(
+                f"shard {shard} has room for {limits.MAX_EXPERIMENTS:,} experiments and "
+                f"{limits.MAX_SLOTS:,} arms, so nothing was applied; end or delete some first"
+            )
 
 
 def _recent_commands(

@@ -18,6 +18,7 @@ from consumer import Settings, UcbError
 from producer_sim import display
 from producer_sim.broker import Broker
 from producer_sim.feed import NEW_TOPIC_PARTITIONS, Feed
+from producer_sim.names import printable
 from producer_sim.processes import LOOPBACK, Child, free_port, port_is_free
 from producer_sim.produce import PROGRESS_INTERVAL_S, add_traffic_arguments, read_traffic_arguments
 from producer_sim.scenario import Scenario
@@ -124,7 +125,7 @@ def _agree(feed: Feed, traffic: Traffic) -> bool:
 def _conclude(feed: Feed) -> None:
     first = feed.traffic[0]
     best = first.world.arms[first.world.means(first.elapsed_ms).argmax()]
-    print(f'\n\nThe best arm is {display.printable(best)}; "lost" is against always serving it.')
+    print(f'\n\nThe best arm is {printable(best)}; "lost" is against always serving it.')
     for policy, traffic in zip(POLICIES, feed.traffic, strict=True):
         print(f"{policy}: {display.progress(traffic, feed.decision(traffic))}")
 

@@ -9,16 +9,13 @@ from rich.table import Table
 from rich.text import Text
 
 from consumer import Decision
+from producer_sim.names import printable
 from producer_sim.traffic import FATES, Traffic
 
 Standing = tuple[Traffic, Decision | None]
 
 MAX_LIVE_ARMS = 12
 BAR_CELLS = 6
-
-
-def printable(name: str) -> str:
-    return name if name.isprintable() else repr(name)
 
 
 def progress(traffic: Traffic, decision: Decision | None) -> str:

@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, PercentFormatter
 
 from consumer import InputError
+from producer_sim.names import printable
 
 if TYPE_CHECKING:
     from producer_sim.loop import Run
@@ -100,7 +101,7 @@ def _bounds(axes: Axes, policy: str, run: "Run", drawn: list[int], arms: list[st
 
 
 def _label(name: str) -> str:
-    name = name if name.isprintable() else repr(name)
+    name = printable(name)
     return name if len(name) <= LABEL_LETTERS else name[: LABEL_LETTERS - 1] + "…"
 
 

@@ -14,6 +14,7 @@ from rich.console import Console
 from consumer import Settings, UcbError, load_settings, values
 from producer_sim import display
 from producer_sim.feed import Feed
+from producer_sim.names import printable
 from producer_sim.scenario import DEFAULT, MAX_RATE, SHIPPED, Scenario, load_scenario
 from producer_sim.sender import Sender
 
@@ -67,7 +68,7 @@ def run(args: argparse.Namespace) -> int:
             require_loopback(sender.hosts())  # a forwarded port can lead to a real cluster
         with Feed(settings, sender, [scenario], seed) as feed:
             [traffic] = feed.traffic
-            print(f"Sending {display.printable(scenario.experiment)}.", file=sys.stderr)
+            print(f"Sending {printable(scenario.experiment)}.", file=sys.stderr)
             elapsed_s, next_line_s = 0.0, PROGRESS_INTERVAL_S
             for elapsed_s in feed.run(duration_s):
                 if elapsed_s >= next_line_s:

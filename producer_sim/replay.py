@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 from consumer import Bandit
+from producer_sim.names import printable
 from producer_sim.rewards import read_rewards
 
 BAR_CELLS = 30
@@ -52,7 +53,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _histogram(arms: list[str], selections: list[int]) -> str:
-    names = [(arm if arm.isprintable() else repr(arm))[:NAME_CELLS] for arm in arms]
+    names = [printable(arm)[:NAME_CELLS] for arm in arms]
     width, most = max(map(len, names)), max(selections)
     return "\n".join(
         f"{name:<{width}} {count:>11,} {'#' * round(BAR_CELLS * count / most)}".rstrip()

@@ -8,8 +8,8 @@ import msgspec
 import numpy as np
 
 from consumer.commands.suggest import Event, flatten
-from consumer.core.events import CLICK, ROW, Table
-from consumer.decoding import event_decoder
+from consumer.core.events import ROW, Table
+from consumer.decoding import event_decoder, sides_of
 from consumer.kafka.cluster import KafkaCluster
 from consumer.kafka.log import Partition
 from consumer.kafka.tails import read_tails
@@ -22,7 +22,7 @@ MAX_EXAMPLE_BYTES = 16 << 10
 
 @dataclass
 class TopicSample:
-    sides: list[int]
+    sides: tuple[int, ...]
     records: int = 0
     ignored: int = 0
     malformed: Counter[str] = field(default_factory=Counter)
@@ -37,8 +37,7 @@ class Sampler:
         self._decoder = event_decoder(settings)
 
     def sample(self, topic: str, partition_count: int, records: int) -> TopicSample:
-        carriers = {0: self._settings.impression_topics, CLICK: self._settings.click_topics}
-        sample = TopicSample([side for side, topics in carriers.items() if topic in topics])
+        sample = TopicSample(sides_of(topic, self._settings))
         partitions = [Partition(topic, number) for number in range(partition_count)]
         examples = {p: deque[bytes](maxlen=MAX_EXAMPLES // partition_count + 1) for p in partitions}
         length = -(-records // partition_count)

@@ -87,7 +87,7 @@ class KafkaCluster:
     def topics(self, names: Collection[str]) -> dict[str, Topic]:
         found = {}
         with translated():
-            # Ingest asks after every fetch, and `describe_topics` costs several times as much.
+            # Ingest asks before each send, and `describe_topics` costs several times as much.
             wanted = [MetadataRequest.MetadataRequestTopic(name=name) for name in names]
             request = MetadataRequest(topics=wanted, allow_auto_topic_creation=False)
             manager = self._admin._manager

@@ -25,7 +25,7 @@ class EventLoop(NetworkSelector):  # type: ignore[misc]
         self._turner: threading.Thread | None = None
         self._longest_wait_s: float | None = None
         self._callers: list[None] = []  # one for each that has the loop or is waiting for it
-        self._was_woken = False
+        self._has_stood_by = self._was_woken = False
         self._back_by_s = 0.0
         self._handed_over = threading.Event()
 
@@ -57,6 +57,7 @@ class EventLoop(NetworkSelector):  # type: ignore[misc]
 
     def stand_by(self, step: Callable[[], None]) -> None:
         """For the client's own thread: take a step, once no caller wants the loop."""
+        self._has_stood_by = True
         while self._callers or time.monotonic() < self._back_by_s:
             self._handed_over.wait(_AWAY_S)
             self._handed_over.clear()
@@ -83,12 +84,8 @@ class EventLoop(NetworkSelector):  # type: ignore[misc]
     def wakeup(self) -> None:
         """With a system call only if another thread may be waiting on the sockets."""
         self._was_woken = True
-        if self._turner not in (None, threading.current_thread()):
-            self.interrupt()
-
-    def interrupt(self) -> None:
-        """End the next or the present wait, whoever's it is."""
-        super().wakeup()
+        if not self._has_stood_by or self._turner not in (None, threading.current_thread()):
+            super().wakeup()
 
     def stop(self, timeout_ms: int | None = None) -> None:
         self.hand_over()

@@ -62,7 +62,7 @@ class _Producer:
             self._loop.stand_by(self._step)
 
         self.client._sender.run_once = stand_by
-        self._loop.interrupt()
+        self._loop.wakeup()
         standing_by.wait()
 
 

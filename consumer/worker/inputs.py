@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from consumer.core.commands import Progress, Source
-from consumer.core.events import CLICK
 from consumer.core.progress import UNKNOWN
+from consumer.decoding import sides_of
 from consumer.kafka.log import Cluster, Commit, Partition, UnavailableError
 from consumer.layout import Layout
 from consumer.settings import Settings
@@ -132,11 +132,9 @@ class Inputs:
     def _committed(self) -> dict[Partition, Cursor]:
         topics = self.topics.confirm()
         self._commits = self._cluster.commits(Layout(self._settings.name).ingest_group)
-        carried = {0: self._settings.impression_topics, CLICK: self._settings.click_topics}
         cursors = {}
         for partition, source in sources(topics):
-            sides = tuple(side for side, names in carried.items() if partition.topic in names)
-            cursors[partition] = Cursor(source, sides)
+            cursors[partition] = Cursor(source, sides_of(partition.topic, self._settings))
             if partition in self._commits:
                 cursors[partition].resume(self._commits[partition], self._epoch)
         return cursors

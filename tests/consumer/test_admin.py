@@ -1,6 +1,7 @@
 import pytest
 
 from consumer import Admin, DecisionClient, InputError, UcbError
+from consumer.core import limits
 from tests.support.producing import create_inputs, read, write
 from tests.support.workers import Worker
 
@@ -40,6 +41,21 @@ def test_one_bad_table_records_nothing(admin, broker, name):
     with pytest.raises(InputError, match="experiment 'bad'"):
         admin.apply({"good": AB, "bad": {"arms": []}})
     assert read(broker.address, f"{name}.journal") == []
+
+
+@pytest.mark.parametrize(("limit", "value"), [("MAX_EXPERIMENTS", 2), ("MAX_SLOTS", 5)])
+def test_a_full_shard_refuses_a_declaration_until_there_is_room(
+    broker, name, monkeypatch, limit, value
+):
+    monkeypatch.setattr(limits, limit, value)
+    admin = Admin(broker.address, name=name, shards=1)
+    admin.apply({"one": AB, "two": AB})
+    with pytest.raises(InputError, match=r"shard 0 has room for .* so nothing was applied"):
+        admin.apply({"three": AB})
+    admin.apply({"two": {"arms": ["b", "c"]}})
+    admin.end("one")
+    admin.apply({"three": AB})
+    assert len(read(broker.address, f"{name}.journal")) == 5
 
 
 def impressions(experiment, arm, count):

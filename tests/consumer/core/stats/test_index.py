@@ -5,7 +5,7 @@ import pytest
 
 from consumer.core.stats.divergence import divergence, lower_bound, upper_bound
 from consumer.core.stats.index import ample, kl_index
-from consumer.core.stats.weights import play_forward
+from consumer.core.stats.weights import BOLDNESS, play_forward, serve_side_by_side
 
 CLICKS = (1.0, 0.0)
 
@@ -34,3 +34,23 @@ def test_weights_are_the_policy_played_forward(seed):
         played[np.argmax(indexes)] += 1
     shares = play_forward(means, shown, np.ones(4), float(horizon), 0.5, CLICKS)
     assert shares == pytest.approx((played - shown) / horizon, abs=0.005)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_closest_rival_gets_its_chance_of_being_best_and_no_cap_is_broken(seed):
+    random = np.random.default_rng(seed)
+    means, shown = random.normal(0, 0.1, 4), random.integers(50, 500, 4).astype(float)
+    leader = means.argmax()
+    errors = np.sqrt(1 / shown + 1 / shown[leader])
+    draws = random.normal(BOLDNESS * (means - means[leader]), errors, (50_000, 4))
+    rival = np.argsort((means[leader] - means) / errors)[1]
+    greedy = 1.0 * (np.arange(4) == leader)
+    serve_side_by_side(greedy, means, shown, np.ones(4), False, (1.0, 1.0))
+    assert greedy[rival] == pytest.approx((draws[:, rival] > 0).mean(), abs=0.01)
+    assert greedy[rival] + greedy[leader] == pytest.approx(1)
+
+    shares = random.dirichlet(np.ones(4))
+    caps = shares + random.choice([0, 0.05, 1], 4)
+    serve_side_by_side(shares, means, shown, caps, False, (1.0, 1.0))
+    assert shares.sum() == pytest.approx(1)
+    assert ((shares >= 0) & (shares <= caps + 1e-12)).all()

@@ -116,4 +116,5 @@ class KafkaMember(KafkaReader):
             elif time.monotonic() > deadline_s:
                 raise UnavailableError(f"Kafka has not described {self._undescribed[-1]} yet")
             else:
+                self._consumer._net.hand_over()
                 time.sleep(0.01)

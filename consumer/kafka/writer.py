@@ -3,9 +3,11 @@
 After a failed send the library's producer may refuse all later ones, so it is replaced.
 """
 
+import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from kafka import KafkaProducer, errors
@@ -14,45 +16,67 @@ from consumer.kafka.errors import translated
 from consumer.kafka.log import Headers, Partition, UnavailableError
 from consumer.kafka.turns import EventLoop
 
+log = logging.getLogger(__name__)
+
 _CLOSE_TIMEOUT_S = 1.0
 _TURN_S = 0.1
 
 
 class _Producer:
+    """The caller takes the steps of the library's sender, as turns.py explains."""
+
     def __init__(self, client: KafkaProducer) -> None:
-        self.client = client
         self.failed = False
+        self._client = client
         self._timeout_s = client.config["delivery_timeout_ms"] / 1000 + 1
         self._loop: EventLoop = client._sender._client._net
         self._step = client._sender.run_once
         self._make_sender_stand_by()
 
+    def send(self, at: Partition, value: bytes | None, key: bytes | None, headers: Headers) -> Any:
+        if self._client._metadata.partitions_for_topic(at.topic) is None:
+            self._loop.hand_over()  # the library is about to wait for its own thread
+        return self._client.send(at.topic, value, key, list(headers), at.partition)
+
     def push(self) -> None:
-        with self._loop.borrowed(0):
+        with self._stepping(0):
             self._loop.catch_up()  # a partition's next batch waits for the last one's answer
             self._step()
             self._loop.catch_up()
-            is_unfinished = self._loop.is_writing or self.client._accumulator.has_undrained()
-        if is_unfinished:
+            is_unfinished = self._client._accumulator.has_undrained() or self._loop.is_writing
+        if not self.failed and is_unfinished:
             self._loop.hand_over()
 
     def wait(self, future: Any) -> None:
         # One timeout stands for all: the library does not always fail the sends that it holds.
         deadline_s = time.monotonic() + self._timeout_s
         while not (future.is_done or self.failed or time.monotonic() > deadline_s):
-            with self._loop.borrowed(_TURN_S):
+            with self._stepping(_TURN_S):
                 if not future.is_done:
                     self._step()
+
+    def fail(self) -> None:
+        self.failed = True
+        self.close(0)
 
     def close(self, timeout_s: float) -> None:
         self._loop.hand_over()
         try:
-            self.client.close(timeout_s)
+            self._client.close(timeout_s)
         except errors.KafkaError:
             # With sends unanswered, the library leaves its thread retrying them, and closes again,
             # with a traceback, when the process exits.
-            self.client._sender.force_close()
-            self.client._closed = True
+            self._client._sender.force_close()
+            self._client._closed = True
+
+    @contextmanager
+    def _stepping(self, longest_wait_s: float) -> Iterator[None]:
+        try:
+            with self._loop.borrowed(longest_wait_s):
+                yield
+        except Exception as error:  # the library's thread would survive it, so the stage must too
+            log.warning("replacing a Kafka producer, which failed with %s", type(error).__name__)
+            self.fail()
 
     def _make_sender_stand_by(self) -> None:
         standing_by = threading.Event()
@@ -61,7 +85,7 @@ class _Producer:
             standing_by.set()
             self._loop.stand_by(self._step)
 
-        self.client._sender.run_once = stand_by
+        self._client._sender.run_once = stand_by
         self._loop.wakeup()
         standing_by.wait()
 
@@ -74,14 +98,12 @@ class KafkaReceipt:
         return bool(self._future.is_done or self._producer.failed)
 
     def offset(self) -> int:
-        producer = self._producer
+        self._producer.wait(self._future)
         with translated():
             try:
-                producer.wait(self._future)
                 return int(self._future.get(0).offset)
             except errors.KafkaError:
-                producer.failed = True
-                producer.close(0)
+                self._producer.fail()
                 raise
 
 
@@ -103,9 +125,7 @@ class KafkaWriter:
             if self._producer.failed:
                 self._producer = _Producer(self._connect())
             try:
-                future = self._producer.client.send(
-                    partition.topic, value, key, list(headers), partition.partition
-                )
+                future = self._producer.send(partition, value, key, headers)
             except (AssertionError, ValueError) as error:  # its metadata lacks the partition
                 raise UnavailableError(f"cannot write to {partition} yet ({error})") from error
         return KafkaReceipt(future, self._producer)

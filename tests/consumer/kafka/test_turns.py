@@ -6,7 +6,7 @@ import pytest
 from kafka.future import Future
 
 from consumer.kafka.cluster import KafkaCluster
-from consumer.kafka.log import Partition
+from consumer.kafka.log import Partition, UnavailableError
 from consumer.kafka.turns import EventLoop
 from tests.support.producing import TIMEOUT_S, create_topics
 from tests.support.publishing import eventually
@@ -68,3 +68,16 @@ def test_records_land_though_nobody_waits_for_them(broker, name, pushed):
         if pushed:
             writer.push()
         eventually(lambda: cluster.offsets([partition], "end") == {partition: 6})
+
+
+def test_a_fault_in_the_librarys_sender_costs_only_the_sends_in_hand(broker, name):
+    create_topics(broker.address, {name: 1})
+    partition = Partition(name, 0)
+    with closing(KafkaCluster(broker.address)) as cluster, closing(cluster.writer()) as writer:
+        writer.send(partition, b"first").offset()
+        writer._producer._step = lambda: 1 / 0
+        receipt = writer.send(partition, b"in hand")
+        writer.push()
+        with pytest.raises(UnavailableError):
+            receipt.offset()
+        assert writer.send(partition, b"next").offset() >= 1

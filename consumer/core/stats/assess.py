@@ -23,6 +23,7 @@ IMPRESSIONS, CLICKS, REWARD, MEAN, LOWER, UPPER, INDEX, WEIGHT, ESTIMATE = range
 PRIOR_CLICKS = 3.0  # an arm's rate is drawn toward the pooled one as if by this many clicks
 HORIZON = 1.0  # weights look this far ahead, beside the impressions so far
 HORIZON_CLICKS = 5.0  # and far enough for this many clicks
+SEASONAL_HORIZON = 8.0  # an arm that catches up in a rush has no rival to be compared with
 HEADROOM = 1.5  # an arm may have all the traffic once it is 1 / this as ripe as the experiment
 
 
@@ -130,9 +131,9 @@ def _kl_ucb(
         own_means[i], own_shown[i] = means[a], shown[a]
         lag = ripened[a] / shown[a] * all_shown / all_ripened
         caps[i] = min(max(HEADROOM * lag, 1.000001 / len(playing)), 1.0)
-    horizon = max(HORIZON * in_play, HORIZON_CLICKS * per_click)
+    horizon = max((SEASONAL_HORIZON if seasonal else HORIZON) * in_play, HORIZON_CLICKS * per_click)
     shares = play_forward(own_means, own_shown, caps, horizon, caution, noise)
-    serve_side_by_side(shares, own_means, own_shown, caps, seasonal, noise)
+    serve_side_by_side(shares, own_means, own_shown, caps, per_click, noise)
     for i, a in enumerate(playing):
         table[WEIGHT, a] = shares[i]
 

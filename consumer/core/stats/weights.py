@@ -16,9 +16,8 @@ from consumer.core.stats.noise import Noise
 from consumer.core.stats.records import Floats
 
 HALVINGS = 14
-# How many times as far apart two arms are taken to be as their standard error makes them.
-BOLDNESS = 1.25
-SEASONAL_BOLDNESS = 1.1  # fitting a season uses up some of the evidence
+BOLDNESS = 1.25  # two arms are taken to be this many times as far apart as their counts show
+DOUBT_CLICKS = 10.0  # imagined for each at the pooled rate, so that no early streak parts them
 
 
 @kernel
@@ -58,24 +57,27 @@ def play_forward(
 
 @kernel
 def serve_side_by_side(
-    shares: Floats, means: Floats, shown: Floats, caps: Floats, seasonal: bool, noise: Noise
+    shares: Floats, means: Floats, shown: Floats, caps: Floats, per_click: float, noise: Noise
 ) -> None:
-    """Of what the leader and its closest rival have, the rival gets at least its chance to be best.
+    """Give the leader's closest rival at least its chance of being best, out of what the two have.
 
     The index alone serves close arms in turns, and then a change in all rates looks like a
-    difference between them.
+    difference between them. `per_click` is the impressions that a click usually takes.
     """
-    if len(means) < 2:
+    count, imagined = len(means), DOUBT_CLICKS * per_click
+    if count < 2:
         return
+    pooled = total(means * shown) / total(shown)
+    means, shown = (means * shown + pooled * imagined) / (shown + imagined), shown + imagined
     leader = rival = highest(means, FIRST)
     least = math.inf
-    for a in range(len(means)):
+    for a in range(count):
         both = (means[a] * shown[a] + means[leader] * shown[leader]) / (shown[a] + shown[leader])
         apart = shown[a] * divergence(means[a], both, noise)
         apart += shown[leader] * divergence(means[leader], both, noise)
         if a != leader and apart < least:
             rival, least = a, apart
-    chance = math.erfc((SEASONAL_BOLDNESS if seasonal else BOLDNESS) * math.sqrt(least)) / 2
+    chance = math.erfc(BOLDNESS * math.sqrt(least)) / count  # 1 / count if they are level
     pair = shares[leader] + shares[rival]
     share = min(max(shares[rival], chance * pair), caps[rival])
     # The index may favour the rival, but it is not served alone either.

@@ -45,12 +45,18 @@ def test_the_closest_rival_gets_its_chance_of_being_best_and_no_cap_is_broken(se
     draws = random.normal(BOLDNESS * (means - means[leader]), errors, (50_000, 4))
     rival = np.argsort((means[leader] - means) / errors)[1]
     greedy = 1.0 * (np.arange(4) == leader)
-    serve_side_by_side(greedy, means, shown, np.ones(4), False, (1.0, 1.0))
-    assert greedy[rival] == pytest.approx((draws[:, rival] > 0).mean(), abs=0.01)
+    serve_side_by_side(greedy, means, shown, np.ones(4), 0.0, (1.0, 1.0))
+    assert greedy[rival] == pytest.approx((draws[:, rival] > 0).mean() * 2 / 4, abs=0.005)
     assert greedy[rival] + greedy[leader] == pytest.approx(1)
 
     shares = random.dirichlet(np.ones(4))
     caps = shares + random.choice([0, 0.05, 1], 4)
-    serve_side_by_side(shares, means, shown, caps, False, (1.0, 1.0))
+    serve_side_by_side(shares, means, shown, caps, 5.0, (1.0, 1.0))
     assert shares.sum() == pytest.approx(1)
     assert ((shares >= 0) & (shares <= caps + 1e-12)).all()
+
+
+def test_an_early_streak_does_not_part_two_arms():
+    shares, means, shown = np.array([1.0, 0.0]), np.array([0.02, 0.0]), np.full(2, 250.0)
+    serve_side_by_side(shares, means, shown, np.ones(2), 100.0, (1.0, 0.0))
+    assert 0.08 < shares[1] < 0.15

@@ -49,12 +49,14 @@ class Pacer:
             return
         self._waiting.add(name)
         allowed_s = self._next_allowed_s.get(name, -math.inf)
+        ahead = self._lanes[lane]
+        is_next = allowed_s <= now_s and (not ahead or allowed_s < ahead[0][0])
         has_credit = self._quiet_left and self._tokens - len(self._quiet) >= 1 - _OVERDRAFT
-        if allowed_s <= now_s and has_credit:
+        if is_next and has_credit:
             self._quiet_left -= 1
             self._quiet.append(name)
         else:
-            heappush(self._lanes[lane], (allowed_s, name))
+            heappush(ahead, (allowed_s, name))
 
     def forget(self, name: str) -> None:
         self._next_allowed_s.pop(name, None)

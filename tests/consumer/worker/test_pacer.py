@@ -77,9 +77,9 @@ def test_large_decisions_go_more_slowly_and_hold_up_no_other_lane():
 
 def test_a_quiet_experiment_goes_at_once_while_busy_ones_use_every_token():
     pacer = Pacer(INTERVAL_S)
-    for step in range(1_000):
-        now_s, is_probing = step / 1_000, step % 200 == 199
-        for number in range(300):
+    for step in range(3_000):
+        now_s, is_probing = step / 1_000, step % 301 == 300
+        for number in range(120):
             pacer.queue(f"busy-{number}", 0, now_s)
         if is_probing:
             pacer.queue("quiet", 0, now_s)
@@ -94,3 +94,13 @@ def test_a_backlog_slows_decisions_only_while_it_lasts():
         sent_s += [now_s for _ in pacer.due(now_s)]
     assert sent_s[:6] == pytest.approx([0, 0.5, 1, 1.5, 2, 2.2])
     assert len(sent_s) >= 12
+
+
+def test_declared_experiments_keep_half_of_the_turns_in_a_flood():
+    def changes(now_s):
+        flood = [(f"{now_s}-{number}", "learnt") for number in range(30)]
+        return flood + [(f"declared-{number}", "declared") for number in range(200)]
+
+    sent, _ = play(changes, seconds=3)
+    turns = [name.startswith("declared") for name in sent for time_s in sent[name] if time_s < 3]
+    assert sum(turns) / len(turns) == pytest.approx(0.5, abs=0.02)

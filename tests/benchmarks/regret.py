@@ -93,7 +93,7 @@ def starved(args):
 
 
 def seasons(args):
-    for length, cycle in [(200_000, 20_000), (200_000, 100_000), (1_000_000, 200_000)]:
+    for length, cycle in (200_000, 20_000), (200_000, 100_000), (10**6, 200_000), (10**6, 0):
         case = replace(CLOSE, length=length, season=cycle)
         runs = args.runs * 200_000 // length
         compare(f"{length} with a cycle of {cycle}", [case] * runs, ["kl-ucb", "Thompson"])

@@ -17,7 +17,6 @@ from tests.benchmarks.rig import markdown, open_rig, say
 CONTENDERS = ("ours", "streams", "quix", "confluent-kafka", "kafka-python", "fetch")
 STREAMS_SETUPS = {f"{s}:{threads}": (s, threads) for s in STREAMS_STORES for threads in (1, 2)}
 QUIX_EVENTS = 1_000_000
-TRIAL_SHARE = 0.4
 
 # So that both of Kafka Streams' threads are in its group before work is handed out.
 GROUP_DELAY_MS = 1_000
@@ -44,9 +43,9 @@ def timed(rig, contender, backlog, label):
 
 
 def best_streams(rig, backlog):
-    trial = backlog.first(int(backlog.events * TRIAL_SHARE))
+    """On the whole backlog: the second thread pays only once the JVM has done its compiling."""
     setups = [Streams(*setup) for setup in STREAMS_SETUPS.values()]
-    return max(setups, key=lambda streams: timed(rig, streams, trial, "trial").rate)
+    return max(setups, key=lambda streams: timed(rig, streams, backlog, "trial").rate)
 
 
 def entrant(name, rig, backlog, streams_setup):

@@ -41,7 +41,7 @@ _TUNING: dict[Kind, dict[str, Any]] = {
     "consumer": {
         "metrics_enabled": False,
         "max_partition_fetch_bytes": 4 << 20,
-        "fetch_max_bytes": 16 << 20,
+        "fetch_max_bytes": 8 << 20,
         "session_timeout_ms": 8_000,
         "heartbeat_interval_ms": 1_000,
         "max_poll_interval_ms": 60_000,  # also how long a join waits for a coordinator that hangs

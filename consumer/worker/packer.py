@@ -24,7 +24,7 @@ from consumer.worker.outbox import Outbox
 
 log = logging.getLogger(__name__)
 
-_MAX_ROWS = 1 << 17
+_MAX_ROWS = 1 << 18
 _MAX_SPANS = 10_000
 _MAX_NAMES = 250_000  # then they are forgotten, or a flood of unique ones would fill the memory
 _WARN_INTERVAL_S = 60.0

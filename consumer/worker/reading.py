@@ -13,6 +13,7 @@ from consumer.errors import StateError
 from consumer.kafka.log import Chunk, Member, OutOfRangeError, Partition, UnavailableError, Writer
 from consumer.settings import Settings
 from consumer.worker.clock import Clock
+from consumer.worker.gathering import ENOUGH_ROWS
 from consumer.worker.inputs import Inputs
 from consumer.worker.outbox import Outbox
 from consumer.worker.packer import Packer
@@ -72,7 +73,8 @@ class Reading:
                     count += len(chunk.values)
         if fetched:
             self._packer.end_fetch()
-        if self._clock.elapsed_s() >= self._packer.due_s:
+        # After a large fetch, see first if another is waiting: each send may wake every worker.
+        if count < ENOUGH_ROWS and self._clock.elapsed_s() >= self._packer.due_s:
             self._packer.flush()
         return count
 

@@ -84,7 +84,7 @@ def text_at(data: NDArray[np.uint8], at: int) -> tuple[int, int]:
 
 
 @kernel
-def _hash_bytes(data: NDArray[np.uint8], start: int, size: int) -> np.uint64:
+def hash_bytes(data: NDArray[np.uint8], start: int, size: int) -> np.uint64:
     if size == 0:
         return np.uint64(NO_ID)
     key = mix(np.uint64(size))
@@ -103,7 +103,7 @@ def _hash_integer(magnitude: np.uint64, negative: bool, text: NDArray[np.uint8])
     if negative:
         start -= 1
         text[start] = ord("-")
-    return _hash_bytes(text, start, len(text) - start)
+    return hash_bytes(text, start, len(text) - start)
 
 
 @kernel
@@ -117,7 +117,7 @@ def _hash_packed(data: NDArray[np.uint8], keys: NDArray[np.uint64]) -> None:
         if 0xA0 <= tag <= 0xBF or 0xD9 <= tag <= 0xDB or 0xC4 <= tag <= 0xC6:
             at, end = text_at(data, at - 1)
             size = end - at
-            keys[i] = _hash_bytes(data, at, size)
+            keys[i] = hash_bytes(data, at, size)
         elif tag == 0xC0:  # nil
             size = 0
             keys[i] = NO_ID

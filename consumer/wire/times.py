@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from consumer.core import limits
-from consumer.core.ids import first_item, text_at
+from consumer.core.ids import first_item, hash_bytes, mix, text_at
 from consumer.core.jit import kernel
 
 Bytes = NDArray[np.uint8]
@@ -24,19 +24,20 @@ _MOST = np.frombuffer(b"9999-99-99t99:99:59", np.uint8)
 _SECONDS_AT = 17
 _ZERO, _NINE = b"09"
 _ZONE_STARTS = tuple(b"Z+-")
+_REMEMBERED = 4096  # minutes; one that is pushed out is only parsed again
 
 
 def parse_times(values: Sequence[Any]) -> NDArray[np.float64]:
     """NaN for what is no time. The unit of an epoch time is the one that puts it after 1973."""
-    # Neighbours in a stream mostly share their minute, so each run of them is parsed once.
+    # The times of a stream fall in few minutes and zones, and each of those is parsed once.
     texts = [value if type(value) is str else "" for value in values]
     packed = np.frombuffer(msgspec.msgpack.encode(texts), np.uint8)
-    seconds, runs, firsts, zones_at = _split_off_seconds(packed, len(texts))
+    seconds, groups, firsts, zones_at = _split_off_seconds(packed, len(texts))
     epochs = [
         _epoch(f"{texts[i][:_SECONDS_AT]}00{texts[i][zone_at:]}" if zone_at else values[i])
         for i, zone_at in zip(firsts.tolist(), zones_at.tolist(), strict=True)
     ]
-    times = np.array(epochs, np.float64)[runs] + seconds
+    times = np.array(epochs, np.float64)[groups] + seconds
     times[np.isinf(times)] = np.nan
     units = np.searchsorted(_NEXT_UNIT_FROM, times, side="right")
     times_ms: NDArray[np.float64] = times.clip(-1) * _UNITS_MS[units]
@@ -64,28 +65,27 @@ def _epoch(value: object) -> float:
 def _split_off_seconds(
     packed: Bytes, count: int
 ) -> tuple[NDArray[np.float64], NDArray[np.intp], NDArray[np.intp], NDArray[np.intp]]:
-    """For a msgpack array of texts: the seconds and the run of each.
+    """For a msgpack array of texts: the seconds of each, and its group, which shares the rest.
 
-    Then for each run: its first text, and where the zone starts in that, or 0 if it has no seconds.
+    Then for each group: its first text, and where its zone starts, or 0 if it has no seconds.
     """
-    seconds, runs = np.zeros(count), np.empty(count, np.intp)
+    seconds, groups = np.zeros(count), np.empty(count, np.intp)
     firsts, zones_at = np.empty(count, np.intp), np.empty(count, np.intp)
-    end, run = first_item(count), -1
-    run_start, run_zone, run_zone_size = 0, 0, -1
+    known_keys, known_groups = np.zeros(_REMEMBERED, np.uint64), np.empty(_REMEMBERED, np.intp)
+    end, found = first_item(count), 0
     for i in range(count):
         start, end = text_at(packed, end)
         seconds[i], zone = _seconds(packed, start, end)
-        if not (
-            zone
-            and end - zone == run_zone_size
-            and _same(packed, start, run_start, _SECONDS_AT)
-            and _same(packed, zone, run_zone, run_zone_size)
-        ):
-            run += 1
-            firsts[run], zones_at[run] = i, zone - start if zone else 0
-            run_start, run_zone, run_zone_size = start, zone, end - zone if zone else -1
-        runs[i] = run
-    return seconds, runs, firsts[: run + 1], zones_at[: run + 1]
+        key = np.uint64(0)
+        if zone:
+            key = mix(hash_bytes(packed, start, _SECONDS_AT)) + hash_bytes(packed, zone, end - zone)
+        slot = key % np.uint64(_REMEMBERED)
+        if not key or known_keys[slot] != key:
+            known_keys[slot], known_groups[slot] = key, found
+            firsts[found], zones_at[found] = i, zone - start if zone else 0
+            found += 1
+        groups[i] = known_groups[slot]
+    return seconds, groups, firsts[:found], zones_at[:found]
 
 
 @kernel
@@ -107,11 +107,3 @@ def _seconds(data: Bytes, start: int, end: int) -> tuple[float, int]:
             at += 1
     # Anything but a zone after them is for `fromisoformat` to judge, with the seconds in place.
     return (digits / scale, at) if at == end or data[at] in _ZONE_STARTS else (0.0, 0)
-
-
-@kernel
-def _same(data: Bytes, one: int, other: int, size: int) -> bool:
-    same = True
-    for i in range(size):
-        same &= data[np.uint64(one + i)] == data[np.uint64(other + i)]
-    return same

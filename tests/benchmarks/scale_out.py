@@ -1,16 +1,25 @@
-"""One backlog shared by 1, 2 and 4 workers: the CPU time per event, and each worker's share."""
+"""One backlog shared by 1, 2 and 4 workers: the CPU time per event, and each worker's share.
+
+Four workers on two cores also spoil each other's caches. To tell that from the cost of sharing
+work, the last row is four pipelines that share nothing, each of one worker and a quarter the size.
+"""
 
 import argparse
 import time
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from statistics import median
 
 from confluent_kafka import ConsumerGroupState
 
+from consumer import Settings
 from tests.benchmarks.backlog import Backlog
 from tests.benchmarks.contenders import Ours
 from tests.benchmarks.rig import await_counts, cpu_s, markdown, open_rig, peak_bytes, say
 from tests.support.producing import Tail, Writer
+
+# The workers in each pipeline, and the pipelines.
+SETUPS = {"1": (1, 1), "2": (2, 1), "4": (4, 1), "4 that share nothing": (1, 4)}
 
 
 @contextmanager
@@ -36,55 +45,57 @@ def settled(rig, name, size):
     return states == [(ConsumerGroupState.STABLE, size)] * 2
 
 
-def measure(rig, backlog, size):
+def measure(rig, backlog, size, pipelines=1):
     """CPU µs an event, events a second, and the most events, ids and MB that one worker had."""
+    ours = Ours(settings={"shards": Settings().shards // pipelines})
+    parts = "events", "experiments", "partitions"
+    backlog = replace(backlog, **{part: getattr(backlog, part) // pipelines for part in parts})
     with ExitStack() as stack:
-        name = stack.enter_context(rig.fresh_name())
+        names = [stack.enter_context(rig.fresh_name()) for _ in range(pipelines)]
         backlog.create_topics(rig.address)
         stack.callback(rig.delete_topics, backlog.name)
-        workers = [
-            stack.enter_context(Ours().start(rig.address, backlog, name)) for _ in range(size)
-        ]
+        workers = [stack.enter_context(ours.start(rig.address, backlog, n)) for n in names * size]
         for worker in workers:
             worker.wait_ready()
-        workers[0].wait_until(lambda: settled(rig, name, size))
-        decisions = stack.enter_context(Tail(rig.address, f"{name}.decisions"))
-        decisions.read_all()
+        workers[0].wait_until(lambda: all(settled(rig, name, size) for name in names))
+        tails = [stack.enter_context(Tail(rig.address, f"{name}.decisions")) for name in names]
+        for decisions in tails:
+            decisions.read_all()
         with hidden(rig.address, backlog):
             expected = backlog.write(rig.address)
             began, before = time.perf_counter(), sum(cpu_s(worker.pid) for worker in workers)
-        _, ended = await_counts(decisions, expected, workers)
+        ended = max(await_counts(decisions, expected, workers)[1] for decisions in tails)
         used_s = sum(cpu_s(worker.pid) for worker in workers) - before
         peak_mb = max(peak_bytes(worker.pid) for worker in workers) / 1e6
         shares = [
             max(amounts := [worker.metric(metric) or 0 for worker in workers]) / sum(amounts)
             for metric in ("ucb_records_read_total", "ucb_pending_entries")
         ]
-    return 1e6 * used_s / backlog.events, backlog.events / (ended - began), *shares, peak_mb
+    events = backlog.events * pipelines
+    return 1e6 * used_s / events, events / (ended - began), *shares, peak_mb
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--workers", nargs="+", type=int, default=[1, 2, 4])
     parser.add_argument("--events", type=int, default=5_000_000)
     parser.add_argument("--runs", type=int, default=3)
     args = parser.parse_args()
 
     backlog = Backlog(args.events, partitions=8, keyed=False)
-    results = {size: [] for size in args.workers}
+    results = {label: [] for label in SETUPS}
     with open_rig() as rig:
         rig.drain(Ours(), backlog.first(backlog.events // 5))  # compiles the kernels
         for _ in range(args.runs):
-            for size, runs in results.items():
-                runs.append(measure(rig, backlog, size))
-                say(f"{size} at work: {runs[-1][0]:.2f} CPU µs an event")
+            for label, runs in results.items():
+                runs.append(measure(rig, backlog, *SETUPS[label]))
+                say(f"{label}: {runs[-1][0]:.2f} CPU µs an event")
 
     header = ["workers", "CPU µs an event", "events/s", "largest share of events read"]
     header += ["largest share of ids held", "largest peak MB"]
     formats = ".2f", ",.0f", ".0%", ".0%", ",.0f"
     rows = [
-        [size, *map(format, map(median, zip(*runs, strict=True)), formats)]
-        for size, runs in results.items()
+        [label, *map(format, map(median, zip(*runs, strict=True)), formats)]
+        for label, runs in results.items()
     ]
     print(markdown(header, rows))
 

@@ -29,8 +29,8 @@ def alone(text):
 
 
 @pytest.mark.parametrize("count", [0, 1, 15, 16, 5_000, 70_000])
-def test_times_in_runs_are_what_each_would_be_alone(count):
+def test_times_together_are_what_each_would_be_alone(count):
     chance = random.Random(count)
-    texts = sorted((drawn(chance) for _ in range(count)), key=lambda text: (text[:16], text[-1]))
+    texts = [drawn(chance) for _ in range(count)]
     texts = [text if text.startswith("2027") else "" for text in texts]
     np.testing.assert_allclose(parse_times(texts), list(map(alone, texts)), rtol=0, atol=0)

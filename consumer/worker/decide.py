@@ -17,7 +17,8 @@ from consumer.worker.watchdog import Watchdog
 
 log = logging.getLogger(__name__)
 
-_SURVEY_INTERVAL_S = 1.0
+_SURVEY_AFTER_RECORD_S = 1.0
+_IDLE_SURVEY_INTERVAL_S = 2.0
 _CATCHING_UP_WAIT_S = 0.01
 
 
@@ -49,7 +50,7 @@ class Decide:
         self.publisher.publish()
         self._save()
         if self.started and self._clock.elapsed_s() >= self._survey_s:
-            self._survey_s = self._clock.elapsed_s() + _SURVEY_INTERVAL_S
+            self._survey_s = self._clock.elapsed_s() + _IDLE_SURVEY_INTERVAL_S
             self._survey(member)
 
     def close(self) -> None:
@@ -108,6 +109,8 @@ class Decide:
         except OutOfRangeError as error:
             self._restore_again(member, error.partitions)
             return
+        if fetched:
+            self._survey_s = min(self._survey_s, self._clock.elapsed_s() + _SURVEY_AFTER_RECORD_S)
         for partition, records in fetched.items():
             custody = self.custodies[partition.partition]
             self.publisher.pacer.note_events(custody.apply(records))

@@ -21,6 +21,7 @@ from consumer.worker.packer import Packer
 log = logging.getLogger(__name__)
 
 _CHECKPOINT_INTERVAL_S = 1.0
+_IDLE_INTERVAL_S = 2.0  # checkpoints are most of what an idle worker does
 _PAUSED_INTERVAL_S = 0.2  # a paused partition may be waiting for another worker's commit
 
 
@@ -83,12 +84,13 @@ class Reading:
         self.inputs.survey(self._clock.elapsed_s())
         self._packer.flush()
         self._outbox.settle()
+        interval_s = _IDLE_INTERVAL_S
         if (progress := self.inputs.progress()) != self._reported:
             self._packer.broadcast(Report(listed_ms, progress))
             self._outbox.settle()
-            self._reported = progress
+            self._reported, interval_s = progress, _CHECKPOINT_INTERVAL_S
         self._commit()
-        self._checkpoint_s = self._clock.elapsed_s() + _CHECKPOINT_INTERVAL_S
+        self._checkpoint_s = self._clock.elapsed_s() + interval_s
 
     def _commit(self) -> None:
         if commits := self.inputs.uncommitted():

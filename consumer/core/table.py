@@ -38,6 +38,9 @@ _ADDRESS = np.dtype([("value", "i8")])
 _BUCKET = np.dtype([("newest", "u4")])  # the low bits of an entry's number
 
 _MIN_BUCKETS = 1 << 10
+# An index this large would take most of a second to rebuild, so it is filled further first: to
+# just over the default `max_pending`.
+_HUGE_BUCKETS, _HUGE_LOAD = 1 << 25, 1.5
 _SAMPLE = 64
 _SWEEP_STEP = 1 << 20  # bounds the pause that one sweep causes
 
@@ -191,7 +194,8 @@ class Queue:
         if missing > 0:
             self._pages.extend(np.empty(self._page_size, self.dtype) for _ in range(missing))
             self._publish_pages()
-        if len(self) + count > len(self._buckets):
+        load = _HUGE_LOAD if len(self._buckets) >= _HUGE_BUCKETS else 1
+        if len(self) + count > load * len(self._buckets):
             self._rebuild_index(len(self) + count)
 
     def extend(self, entries: Table) -> None:

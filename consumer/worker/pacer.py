@@ -14,7 +14,9 @@ _PER_SECOND = 890
 _BURST = 105
 _OVERDRAFT = 5  # for quiet experiments, between rounds
 _ROUND_S = 0.025  # once the tokens run out, they gather this long, so that decisions share requests
-_BACKLOG_ROUND_S = 0.5  # decisions about a backlog are out of date anyway
+# Decisions about a backlog are out of date anyway. With the longest pause for a table to grow,
+# this must stay under a second.
+_BACKLOG_ROUND_S = 0.2
 _ARMS_PER_TOKEN = 25  # every client reads every decision, so a large one counts as several
 # When events pour in, counting them comes first: they take up to this share of the tokens.
 _EVENTS_PER_TOKEN = 2_000

@@ -89,11 +89,11 @@ def test_a_quiet_experiment_goes_at_once_while_busy_ones_use_every_token():
 def test_a_backlog_slows_decisions_only_while_it_lasts():
     pacer, sent_s = Pacer(INTERVAL_S), []
     for step in range(300):
-        now_s, pacer.has_backlog = step / 100, step < 220
+        now_s, pacer.has_backlog = step / 100, step < 90
         pacer.queue("busy", 0, now_s)
         sent_s += [now_s for _ in pacer.due(now_s)]
-    assert sent_s[:6] == pytest.approx([0, 0.5, 1, 1.5, 2, 2.2])
-    assert len(sent_s) >= 12
+    assert sent_s[:6] == pytest.approx([0, 0.2, 0.4, 0.6, 0.8, 0.9], abs=0.035)
+    assert len(sent_s) >= 22
 
 
 def test_declared_experiments_keep_half_of_the_turns_in_a_flood():

@@ -88,11 +88,11 @@ def test_a_quiet_experiment_goes_at_once_while_busy_ones_use_every_token():
 
 def test_a_backlog_slows_decisions_only_while_it_lasts():
     pacer, sent_s = Pacer(INTERVAL_S), []
-    for step in range(300):
-        now_s, pacer.has_backlog = step / 100, step < 90
+    for step in range(192):  # in 64ths of a second, so that rounding moves no round
+        now_s, pacer.has_backlog = step / 64, step < 60
         pacer.queue("busy", 0, now_s)
         sent_s += [now_s for _ in pacer.due(now_s)]
-    assert sent_s[:6] == pytest.approx([0, 0.2, 0.4, 0.6, 0.8, 0.9], abs=0.035)
+    assert [64 * time_s for time_s in sent_s[:6]] == [0, 13, 26, 39, 52, 60]
     assert len(sent_s) >= 22
 
 

@@ -45,7 +45,7 @@ def settled(rig, name, size):
     return states == [(ConsumerGroupState.STABLE, size)] * 2
 
 
-def measure(rig, backlog, size, pipelines=1):
+def measure(rig, backlog, size, pipelines):
     """CPU µs an event, events a second, and the most events, ids and MB that one worker had."""
     ours = Ours(settings={"shards": Settings().shards // pipelines})
     parts = "events", "experiments", "partitions"

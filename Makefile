@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-stack lint soak bench
+.PHONY: demo test test-stack test-slow lint soak bench
 
 demo: .venv/sim.installed
 	$(BIN)/ucb-sim demo $(ARGS)
@@ -11,6 +11,9 @@ test: lint
 
 test-stack: .venv/stack.installed
 	$(BIN)/pytest -m stack $(ARGS)
+
+test-slow: .venv/dev.installed
+	$(BIN)/pytest -m slow $(ARGS)
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .

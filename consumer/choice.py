@@ -4,6 +4,7 @@ Each arm draws an exponential time from the unit's hash, at a rate that is the a
 the earliest wins. So a unit changes arm only when another arm gains weight relative to its own.
 """
 
+import logging
 import math
 import random
 import struct
@@ -14,6 +15,8 @@ from hashlib import sha256
 from msgspec import Struct
 
 from consumer.core.decision import Decision
+
+log = logging.getLogger(__name__)
 
 _MAX_CACHED_ARM_LISTS = 256
 _two_words = struct.Struct(">QQ").unpack_from
@@ -67,12 +70,17 @@ class Chooser:
             self._races.clear()
         decision = self.decision
         offered = None if arms is None else set(map(str, arms))
+        if decision and decision.declared and offered:
+            offered = _declared(decision, offered)
         weights = _weights(decision, offered)
         even: dict[str, float] = {}
         if decision and self._holdout_below:
             known = {arm.arm for arm in decision.arms}
-            out_of_play = known - set(decision.holdout_arms or known)
-            even = _shares((known if offered is None else offered) - out_of_play or weights)
+            in_play = set(decision.holdout_arms or known)
+            returning = {arm.arm for arm in decision.arms if arm.state == "retired"}
+            if offered is not None:
+                in_play = offered - (known - in_play - returning)
+            even = _shares(in_play or weights)
         races = self._races[arms] = self._race(weights, False), self._race(even, True)
         return races
 
@@ -85,12 +93,26 @@ class Chooser:
         ]
 
 
+def _declared(decision: Decision, offered: set[str]) -> set[str]:
+    """Those on offer that the experiment lists. Any other would never be given a weight."""
+    listed = offered.intersection(arm.arm for arm in decision.arms if arm.state is None)
+    for arm in sorted(offered - listed):
+        _warn_once(decision.experiment, arm)
+    return listed
+
+
+@lru_cache(maxsize=1 << 16)
+def _warn_once(experiment: str, arm: str) -> None:
+    log.warning("arm %r is not served: experiment %r is declared without it", arm, experiment)
+
+
 def _weights(decision: Decision | None, offered: set[str] | None) -> dict[str, float]:
     """The decision's weights, fitted to the arms on offer."""
     arms = decision.arms if decision else ()
     if offered is None:
         return {arm.arm: arm.weight for arm in arms}
-    known = [arm for arm in arms if arm.arm in offered]
+    # A retired arm that is on offer is back, and is tried as a new one is.
+    known = [arm for arm in arms if arm.arm in offered and arm.state is None]
     if not known:
         return _shares(offered)
     weights = {arm.arm: arm.weight for arm in known}

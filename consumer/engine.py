@@ -1,5 +1,6 @@
 """The worker's core, without Kafka: give it events, ask it for decisions."""
 
+import logging
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,10 +13,14 @@ from consumer.core.decision import Decision
 from consumer.core.events import CLICK, HOLDOUT, NO_ID, ROW, Events, Table
 from consumer.core.experiment import Config, Policy, Rules
 from consumer.core.ids import hash_ids
-from consumer.core.progress import follow, new_tracks, progress_ms
+from consumer.core.progress import RecentTimes
+from consumer.core.retirement import Retirement
 from consumer.core.shard import Shard
+from consumer.core.sources import StreamTime, earliest
 from consumer.errors import InputError
 from consumer.settings import declaration, duration_ms
+
+log = logging.getLogger(__name__)
 
 Values = Sequence[Any] | NDArray[Any]
 
@@ -49,7 +54,8 @@ class Engine:
         self._shard = Shard(
             Rules(defaults, duration_ms(grace), max_pending, duration_ms(arm_timeout))
         )
-        self._tracks = new_tracks()
+        self._times = RecentTimes()
+        self._retirement = Retirement()
         self._version = 0
         self._time_ms = 0
 
@@ -136,11 +142,23 @@ class Engine:
         shard = self._shard
         for start in range(0, len(rows), _STEP):
             part = rows[start : start + _STEP]
-            follow(self._tracks, part, limits.MAX_TIME_MS, shard.rules.grace_ms)
-            shard.count(Events([experiment], names, part), int(self._tracks[:, 0].max()))
-            shard.join.evict(shard.capacity)
-        shard.advance(progress_ms(self._tracks, 0), progress_ms(self._tracks, CLICK))
+            self._times.add(part, limits.MAX_TIME_MS, shard.rules.grace_ms)
+            shard.count(Events([experiment], names, part), self._time_ms)
+        self._advance()
         self._version += 1
+
+    def _advance(self) -> None:
+        """Do what a report of progress, and then the shard's owner, would do."""
+        shard = self._shard
+        shown, clicked = self._times.watermark(0), self._times.watermark(CLICK)
+        shard.advance(StreamTime(shown, clicked, earliest(shown.safe_ms, clicked.safe_ms)))
+        # With no clock to say that the input is quiet, the safe time trails by thousands of events.
+        if (latest_ms := earliest(shown.latest_ms, clicked.latest_ms)) is not None:
+            shard.join.count_unmatched(latest_ms)
+        for retirement in self._retirement.review(shard, self._times.usual_ms(0)):
+            shard.apply(retirement)
+        for name, impressions in shard.take_forgotten():
+            log.warning("forgot %r and its %d impressions, to make room", name, impressions)
 
 
 def _as_list(values: Values) -> list[Any]:

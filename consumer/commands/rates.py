@@ -6,7 +6,7 @@ import numpy as np
 
 from consumer.core.events import CLICK, NO_ID, ROW, Table
 from consumer.core.experiment import Rules
-from consumer.core.ids import hash_ids
+from consumer.core.ids import salts
 from consumer.core.join import REASONS, SCOPE, Join
 from consumer.core.limits import MAX_TIME_MS
 
@@ -41,7 +41,8 @@ def rates(rows: Table, whole_since_ms: int | None, rules: Rules) -> Rates:
         clicks = clicks[clicks["time_ms"] >= min(halfway_ms, whole_since_ms + window_ms)]
 
     scopes = np.zeros(rows["experiment"].max(initial=0) + 1, SCOPE)
-    scopes["salt"], scopes["window_ms"] = hash_ids(list(range(1, len(scopes) + 1))), window_ms
+    scopes["salt"] = scopes["click_salt"] = salts(list(range(len(scopes))))
+    scopes["window_ms"] = window_ms
     join = Join()
     both = np.concatenate([impressions, clicks], dtype=ROW)
     outcomes = join.add(both, np.zeros(len(both), np.int32), scopes, rules.grace_ms, 0)

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Struct
 
+from consumer.core.decision import Decision
 from consumer.core.experiment import Declaration, Rules
-from consumer.core.limits import MAX_TIME_MS
 
 if TYPE_CHECKING:
     from consumer.core.events import Events
@@ -17,10 +17,6 @@ Source = str  # an input partition: its topic's id and its number
 SideName = Literal["impressions", "clicks"]
 SkipReason = Literal["malformed", "ignored_type", "unreadable_batch", "lost_to_retention"]
 
-_Offset = Annotated[int, Meta(ge=0)]
-_Count = Annotated[int, Meta(ge=1)]
-_Time = Annotated[int, Meta(ge=0, le=MAX_TIME_MS)]
-
 
 @dataclass(frozen=True, slots=True)
 class Block:
@@ -28,56 +24,76 @@ class Block:
 
     events: Events
     runs: list[tuple[Source, int]]
-    front_ms: int  # the highest progress among the writer's partitions
+    front_ms: int  # the time of the newest events that the writer was reading
 
 
-class Command(Struct, frozen=True, tag=str.lower):
-    pass
-
-
-class Skip(Command, frozen=True):
+class Skip(Struct, frozen=True):
     """Input records that gave no event, as (first offset, count, reason) in offset order."""
 
     source: Source
-    spans: list[tuple[_Offset, _Count, SkipReason]]
+    spans: list[tuple[int, int, SkipReason]]
 
 
-class Progress(Struct, frozen=True, array_like=True):
+class Watermark(Struct, frozen=True):
+    """How far in event time one side has come, as progress.py explains. None is unknown."""
+
+    latest_ms: int | None
+    safe_ms: int | None
+
+
+class Progress(Struct, frozen=True):
     """How far a source has been journalled. A side that it does not carry is left out."""
 
-    offset: _Offset | None
-    times_ms: dict[SideName, _Time | None]
+    offset: int | None
+    watermarks: dict[SideName, Watermark]
 
 
-class Report(Command, frozen=True):
+class Report(Struct, frozen=True):
     """Every input partition that existed at `listed_ms`, by the reporter's clock."""
 
     listed_ms: int
     sources: dict[Source, Progress]
 
 
-class Configure(Command, frozen=True):
+class Configure(Struct, frozen=True):
     rules: Rules
 
 
-class Limit(Command, frozen=True):
+class Limit(Struct, frozen=True):
     """This shard's part of `max_pending`."""
 
-    entries: _Count
+    entries: int
 
 
-class Declare(Command, frozen=True):
+class Declare(Struct, frozen=True):
     experiment: str
     declaration: Declaration
 
 
-class End(Command, frozen=True):
+class End(Struct, frozen=True):
+    """Stops an experiment's counts. Without an arm, its owner will choose the leader."""
+
     experiment: str
     arm: str | None = None
 
 
-class Delete(Command, frozen=True):
+class Delete(Struct, frozen=True):
     experiment: str
 
 
-Control = Skip | Report | Configure | Limit | Declare | End | Delete
+class Retire(Struct, frozen=True):
+    """From the shard's owner: an arm is out of play, unless it has been shown since `seen_at`."""
+
+    experiment: str
+    arm: str
+    seen_at: int
+
+
+class Conclude(Struct, frozen=True):
+    """From the shard's owner, after an `End`: the experiment's final decision."""
+
+    serial: int
+    decision: Decision
+
+
+Control = Skip | Report | Configure | Limit | Declare | End | Delete | Retire | Conclude

@@ -1,9 +1,11 @@
 """What the worker publishes about an experiment."""
 
-from msgspec import Struct
+from typing import Literal
+
+from msgspec import Struct, structs
 
 
-class ArmDecision(Struct, frozen=True, gc=False):
+class ArmDecision(Struct, frozen=True, omit_defaults=True, gc=False):
     """One arm's counts and standing. An untried arm has no mean, bounds or index."""
 
     arm: str
@@ -15,6 +17,8 @@ class ArmDecision(Struct, frozen=True, gc=False):
     upper: float | None
     index: float | None
     weight: float
+    # Why it is out of play: it is no longer shown, or its experiment's declaration leaves it out.
+    state: Literal["retired", "removed"] | None = None
 
 
 class Lift(Struct, frozen=True, gc=False):
@@ -42,3 +46,18 @@ class Decision(Struct, frozen=True, omit_defaults=True, gc=False):
     # Given with a holdout, when some arms are out of play: the ones that the holdout serves.
     holdout_arms: tuple[str, ...] | None = None
     ended: bool = False
+    declared: bool = False
+
+
+def final(decision: Decision, arm: str | None) -> Decision:
+    """The decision of an experiment that ends on this arm, or else on its leader."""
+    kept = arm or decision.leader or decision.best_arm
+    arms = tuple(
+        structs.replace(each, weight=1.0, state=None)
+        if each.arm == kept
+        else structs.replace(each, weight=0.0)
+        for each in decision.arms
+    )
+    return structs.replace(
+        decision, best_arm=kept, arms=arms, holdout=None, holdout_arms=None, ended=True
+    )

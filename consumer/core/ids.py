@@ -36,6 +36,14 @@ def join_ids(parts: Sequence[NDArray[np.uint64]]) -> NDArray[np.uint64]:
     return parts[0]
 
 
+def salts(values: Sequence[object]) -> NDArray[np.uint64]:
+    """For each name or number, a word that keeps its ids apart from others' when XORed with them.
+
+    Its own hash would not do: hash(1) ^ hash(2) is hash(2) ^ hash(1).
+    """
+    return join_ids([np.ones(len(values), np.uint64), hash_ids(values)])
+
+
 def is_id(id_: object) -> bool:
     """Whether `hash_ids` takes it."""
     if isinstance(id_, msgspec.Raw):

@@ -30,27 +30,45 @@ from consumer.core.table import (
     older,
 )
 
-# A row's experiment, as the join needs it. The salt keeps each experiment's ids apart.
-SCOPE = np.dtype([("salt", "u8"), ("window_ms", "i8"), ("number", "i8")])
+# A row's experiment, as the join needs it. Salts keep each experiment's ids apart.
+SCOPE = np.dtype(
+    [
+        ("salt", "u8"),  # of impressions: from a serial, so a deleted experiment's match nothing
+        ("click_salt", "u8"),  # from the name, as a click may come before its experiment exists
+        ("version_1_salt", "u8"),  # of clicks that were waiting in an old snapshot; otherwise 0
+        ("window_ms", "i8"),
+        ("number", "i8"),
+    ]
+)
+
+# Entries that are due stay while their queue is this short. They cost little, and then even a
+# straggler that nothing foretold finds its other half.
+SPARE_ENTRIES = 100_000
 
 REASONS = ("duplicate_impression", "duplicate_click", "late_click", "unmatched_click")
 _DUPLICATE_IMPRESSION, _DUPLICATE_CLICK, _LATE_CLICK, _UNMATCHED_CLICK = range(len(REASONS))
-# This one falls when a late click joins after all. `late_click` is its highest value so far,
-# because to Prometheus a counter that falls has been reset.
-_STILL_LATE = len(REASONS)
+# These two fall when a click joins after all. `late_click` and `unmatched_click` are their highest
+# values so far, because to Prometheus a counter that falls has been reset.
+_STILL_LATE, _STILL_UNMATCHED = len(REASONS), len(REASONS) + 1
 
 # An entry's `fact` is its time, then its slot, then three flags: GONE, HOLDOUT, and one of these.
 _CLICKED = 1  # of an impression
 _LATE = 1  # of a waiting click
 _SLOT_SHIFT = 3
 _TIME_SHIFT = 22
+_GIVEN_UP = 1 << _SLOT_SHIFT  # of a waiting click, which has no slot: it is counted as unmatched
+
+
+def slots_of(impressions: Table) -> NDArray[np.int64]:
+    slots: NDArray[np.int64] = impressions["fact"] >> _SLOT_SHIFT & MAX_SLOTS - 1
+    return slots
 
 
 class Join:
     def __init__(self) -> None:
         self.impressions = Queue(ENTRY)
         self.clicks = Queue(REWARDED_ENTRY)
-        self.dropped = np.zeros(len(REASONS) + 1, np.int64)
+        self.dropped = np.zeros(len(REASONS) + 2, np.int64)
         self.evicted = 0
 
     def __len__(self) -> int:
@@ -75,14 +93,21 @@ class Join:
 
     def restore(self, queue: Queue, entries: Table, slot_count: int) -> None:
         """Add stored entries to one of the two queues."""
-        slots = entries["fact"] >> _SLOT_SHIFT & MAX_SLOTS - 1
-        if queue is self.impressions and (slots >= slot_count).any():
+        if queue is self.impressions and (slots_of(entries) >= slot_count).any():
             raise ValueError("a pending impression belongs to no arm")
         queue.extend(entries)
 
-    def expire(self, stream_time_ms: int) -> None:
-        self.impressions.expire(stream_time_ms // 1000)
-        self._give_up(self.clicks.expire(stream_time_ms // 1000))
+    def expire(self, safe_ms: int) -> None:
+        now_s = safe_ms // 1000
+        self.impressions.expire(now_s, SPARE_ENTRIES)
+        for run in self.clicks.expire(now_s, SPARE_ENTRIES):
+            self._give_up(run)
+        self.count_unmatched(safe_ms)
+
+    def count_unmatched(self, now_ms: int) -> None:
+        """Give up on the oldest clicks that are due, though they stay and may still join."""
+        for run in self.clicks.oldest(SPARE_ENTRIES):
+            self._give_up(run, run["due_s"] < now_ms // 1000)
 
     def evict(self, limit: int) -> None:
         """Drop the oldest entries, of either kind, until `limit` are left."""
@@ -94,12 +119,15 @@ class Join:
             clicks = int(np.count_nonzero(earliest >= impressions))
             before = self.pending
             self.impressions.pop(excess - clicks)
-            self._give_up(self.clicks.pop(clicks))
+            for run in self.clicks.pop(clicks):
+                self._give_up(run)
             self.evicted += before - self.pending
 
-    def _give_up(self, clicks: list[Table]) -> None:
-        for run in clicks:
-            self.dropped[_UNMATCHED_CLICK] += np.count_nonzero(run["fact"] & (GONE | _LATE) == 0)
+    def _give_up(self, clicks: Table, due: NDArray[np.bool_] | bool = True) -> None:
+        unmatched = due & (clicks["fact"] & (GONE | _LATE | _GIVEN_UP) == 0)
+        clicks["fact"][unmatched] |= _GIVEN_UP
+        self.dropped[_STILL_UNMATCHED] += np.count_nonzero(unmatched)
+        self.dropped[_UNMATCHED_CLICK] = self.dropped[[_UNMATCHED_CLICK, _STILL_UNMATCHED]].max()
 
 
 @kernel
@@ -128,20 +156,26 @@ def _find(impressions: Handle, key: np.uint64, earliest_ms: int, latest_ms: int)
 
 @kernel
 def _claim(
-    clicks: Handle, shown: Any, window_ms: int, grace_ms: int, dropped: NDArray[np.int64]
+    clicks: Handle,
+    key: np.uint64,
+    shown: Any,
+    window_ms: int,
+    grace_ms: int,
+    dropped: NDArray[np.int64],
+    first: int,
 ) -> int:
-    """Settle the clicks that waited for `shown`. Returns the first that joins it, or 0."""
-    first = 0
-    number = newest(clicks, shown.key)
+    """Take the clicks that waited for `shown`. Returns the first that joins it, or else `first`."""
+    number = newest(clicks, key)
     while number:
         click = entry(clicks, number)
         delay_ms = _time_ms(click.fact) - _time_ms(shown.fact)
         if -grace_ms <= delay_ms <= window_ms:
             dropped[_STILL_LATE] -= click.fact & _LATE
+            dropped[_STILL_UNMATCHED] -= click.fact & _GIVEN_UP != 0
             dropped[_DUPLICATE_CLICK] += first != 0
             first = number
             discard(clicks, number)
-        elif delay_ms > window_ms and not click.fact & _LATE:
+        elif delay_ms > window_ms and not click.fact & (_LATE | _GIVEN_UP):
             dropped[_STILL_LATE] += 1
             click.fact |= _LATE
         number = older(clicks, number)
@@ -161,16 +195,17 @@ def _join(
     outcomes: Table,
 ) -> int:
     impressions, clicks = impression_handle[0], click_handle[0]
-    keys = np.empty(len(rows), np.uint64)
+    keys, click_keys = np.empty(len(rows), np.uint64), np.empty(len(rows), np.uint64)
     for i in range(len(rows)):
         keys[i] = rows[i].key ^ scopes[rows[i].experiment].salt
+        click_keys[i] = rows[i].key ^ scopes[rows[i].experiment].click_salt
 
     count = 0
     for i in range(len(rows)):
-        soon, later = keys[min(i + 8, len(keys) - 1)], keys[min(i + 16, len(keys) - 1)]
-        expect(impressions, soon, later)
-        expect(clicks, soon, later)
-        row, key = rows[i], keys[i]
+        soon, later = min(i + 8, len(keys) - 1), min(i + 16, len(keys) - 1)
+        expect(impressions, keys[soon], keys[later])
+        expect(clicks, click_keys[soon], click_keys[later])
+        row, key, click_key = rows[i], keys[i], click_keys[i]
         scope = scopes[row.experiment]
         time_ms, window_ms = row.time_ms, scope.window_ms
         fact = time_ms << _TIME_SHIFT | slots[i] << _SLOT_SHIFT | row.flags & HOLDOUT
@@ -188,7 +223,7 @@ def _join(
             if not number:
                 late = _find(impressions, key, 0, time_ms) != 0
                 dropped[_STILL_LATE] += late
-                append(clicks, key, fact | late * _LATE, due_s).reward = row.reward
+                append(clicks, click_key, fact | late * _LATE, due_s).reward = row.reward
                 continue
             shown = entry(impressions, number)
             click_ms, reward = time_ms, row.reward
@@ -206,9 +241,12 @@ def _join(
                 _emit(outcomes[count], scope, fact, NO_DELAY, 0.0, 0)
                 count += 1
             shown = append(impressions, key, fact, due_s)
-            if not newest(clicks, key):
-                continue
-            number = _claim(clicks, shown, window_ms, grace_ms, dropped)
+            number = 0
+            if newest(clicks, click_key):
+                number = _claim(clicks, click_key, shown, window_ms, grace_ms, dropped, number)
+            if scope.version_1_salt:
+                old_key = row.key ^ scope.version_1_salt
+                number = _claim(clicks, old_key, shown, window_ms, grace_ms, dropped, number)
             if not number:
                 continue
             click_ms, reward = _time_ms(entry(clicks, number).fact), entry(clicks, number).reward

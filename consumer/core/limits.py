@@ -4,6 +4,7 @@ import msgspec
 
 MAX_NAME_BYTES = 512
 MAX_ARMS = 1_000  # with the longest names, a JSON decision stays under Kafka's default 1 MiB
+MAX_RECORD_BYTES = 1_000_000  # of our own: under Kafka's default, with room for its framing
 MAX_BATCH_BYTES = 32 << 20  # after decompression; it bounds a record too
 MAX_DEAD_LETTER_BYTES = 512 << 10
 MAX_TIME_MS = 4_102_444_800_000  # the year 2100
@@ -14,6 +15,9 @@ MAX_METRIC_ARMS = 20_000  # per worker
 # names leaves room for the experiments that people declare.
 MAX_LEARNT_EXPERIMENTS = 5_000
 MAX_LEARNT_ARMS = 50_000
+# Those count only live experiments. Dormant ones are kept until the shard has this many in all.
+MAX_KEPT_EXPERIMENTS = 15_000
+MAX_KEPT_ARMS = 150_000
 MAX_EXPERIMENTS = 25_000
 MAX_SLOTS = 1 << 19
 

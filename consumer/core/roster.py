@@ -4,6 +4,7 @@ An experiment has a number and an arm has a slot. Both are used again after a de
 never is, so the ids that a deleted experiment leaves pending match nothing.
 """
 
+from collections.abc import Iterable
 from heapq import heappop, heappush
 
 import numpy as np
@@ -11,10 +12,11 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from consumer.core import limits
+from consumer.core.activity import Activity
 from consumer.core.events import CLICK, NO_ID, Table
 from consumer.core.experiment import Config, Declaration
 from consumer.core.growth import grown
-from consumer.core.ids import hash_ids
+from consumer.core.ids import hash_ids, salts
 from consumer.core.jit import kernel
 from consumer.core.join import SCOPE
 from consumer.core.lookup import MISSING, Lookup, look_up
@@ -32,13 +34,14 @@ class Experiment(Struct):
 
 
 class Roster:
-    def __init__(self, tally: Tally, defaults: Config) -> None:
+    def __init__(self, tally: Tally, activity: Activity, defaults: Config) -> None:
         self.experiments: dict[str, Experiment] = {}
         self.by_number: dict[int, Experiment] = {}
-        self.scopes = np.zeros(0, SCOPE)  # by number
+        self._scopes = np.zeros(1, SCOPE)  # by number
         self.serial = 0
         self.slot_count = 0  # slots ever used at once
-        self._tally = tally
+        self.version_1_salts: dict[str, int] = {}  # by name; see wire/version_1.py
+        self._tally, self._activity = tally, activity
         self._defaults = defaults
         self._numbers: dict[str, int] = {}
         self._free_numbers: list[int] = []
@@ -66,9 +69,17 @@ class Roster:
         for experiment in self.experiments.values():
             self._configure(experiment)
 
-    def numbers(self, names: list[str]) -> NDArray[np.int64]:
+    def scopes(self, names: list[str]) -> Table:
+        """For the join. An experiment that does not exist has the number UNKNOWN."""
         known = self._numbers
-        return np.array([known.get(name, UNKNOWN) for name in names], np.int64)
+        numbers = np.array([known.get(name, UNKNOWN) for name in names], np.int64)
+        scopes = self._scopes.take(numbers, mode="clip")
+        if len(unknown := np.flatnonzero(numbers == UNKNOWN)):
+            scopes[unknown] = 0, 0, 0, self._defaults.window_ms, UNKNOWN
+            scopes["click_salt"][unknown] = salts([names[index] for index in unknown.tolist()])
+        if self.version_1_salts:
+            scopes["version_1_salt"] = [self.version_1_salts.get(name, 0) for name in names]
+        return scopes
 
     def slots(self, rows: Table, scopes: Table, arms: list[str]) -> NDArray[np.int32]:
         """Each row's slot, or UNKNOWN. A click with an id takes its impression's, and gets 0."""
@@ -78,13 +89,27 @@ class Roster:
         _find_slots(self._labels.handle, rows, scopes, hash_ids(arms), slots)
         return slots
 
-    def learn_experiment(self, name: str) -> Experiment | None:
-        full = len(self.experiments) >= limits.MAX_LEARNT_EXPERIMENTS
-        return None if full else self._open(name)
+    def learn(self, arms: Iterable[tuple[str, str]], dormant: list[Experiment]) -> None:
+        """Open these arms, each given after its experiment's name, as far as there is room.
 
-    def learn_arm(self, experiment: Experiment, arm: str) -> int | None:
-        full = len(experiment.slots) >= limits.MAX_ARMS or self._arms >= limits.MAX_LEARNT_ARMS
-        return None if full else self._open_arm(experiment, arm)
+        Dormant experiments take up none of that room.
+        """
+        most_experiments = limits.MAX_LEARNT_EXPERIMENTS + len(dormant)
+        most_arms = limits.MAX_LEARNT_ARMS + sum(len(each.slots) for each in dormant)
+        for name, arm in arms:
+            experiment = self.experiments.get(name)
+            if self._arms >= most_arms:
+                return
+            if experiment is None and len(self.experiments) < most_experiments:
+                experiment = self._open(name)
+            if experiment and len(experiment.slots) < limits.MAX_ARMS:
+                self._open_arm(experiment, arm)
+
+    @property
+    def is_overfull(self) -> bool:
+        """Whether a dormant experiment has to go."""
+        too_many = len(self.experiments) > limits.MAX_KEPT_EXPERIMENTS
+        return too_many or self._arms > limits.MAX_KEPT_ARMS
 
     def declare(self, name: str, declaration: Declaration) -> Experiment | None:
         experiment = self.experiments.get(name)
@@ -97,6 +122,7 @@ class Roster:
             return None
         experiment = experiment or self._open(name)
         experiment.declaration = declaration
+        self._activity.experiments["learnt"][experiment.number] = False
         self._configure(experiment)
         for arm in new_arms:
             self._open_arm(experiment, arm)
@@ -106,6 +132,7 @@ class Roster:
         del self.experiments[experiment.name], self._numbers[experiment.name]
         del self.by_number[experiment.number]
         self._tally.close_experiment(experiment.number)
+        self._activity.close_experiment(experiment.number, list(experiment.slots.values()))
         # Lowest first, so that a restored roster hands out the same ones.
         heappush(self._free_numbers, experiment.number)
         for slot in experiment.slots.values():
@@ -125,18 +152,20 @@ class Roster:
         experiment = Experiment(name, number, self.serial)
         self._enrol(experiment)
         self._tally.open_experiment(number, self._defaults)
+        self._activity.open_experiment(number)
         return experiment
 
     def _enrol(self, experiment: Experiment) -> None:
         self.experiments[experiment.name] = self.by_number[experiment.number] = experiment
         self._numbers[experiment.name] = experiment.number
-        self.scopes = grown(self.scopes, experiment.number + 1)
-        salt = hash_ids([experiment.serial])[0]
-        self.scopes[experiment.number] = salt, self.config(experiment).window_ms, experiment.number
+        self._scopes = grown(self._scopes, experiment.number + 1)
+        salt, click_salt = salts([experiment.serial, experiment.name])
+        window_ms = self.config(experiment).window_ms
+        self._scopes[experiment.number] = salt, click_salt, 0, window_ms, experiment.number
 
     def _configure(self, experiment: Experiment) -> None:
         config = self.config(experiment)
-        self.scopes["window_ms"][experiment.number] = config.window_ms
+        self._scopes["window_ms"][experiment.number] = config.window_ms
         self._tally.configure(experiment.number, config)
 
     def _open_arm(self, experiment: Experiment, arm: str) -> int:
@@ -145,6 +174,7 @@ class Roster:
         experiment.slots[arm] = slot
         self._unlabelled.append((experiment.number, arm, slot))
         self._tally.open_arm(experiment.number, slot)
+        self._activity.open_arm(experiment.number, slot)
         return slot
 
     def _relabel(self) -> None:
@@ -157,7 +187,7 @@ class Roster:
 
     def _label(self) -> None:
         numbers, arms, slots = zip(*self._unlabelled, strict=True)
-        self._labels.add(hash_ids(arms) ^ self.scopes["salt"][list(numbers)], slots)
+        self._labels.add(hash_ids(arms) ^ self._scopes["salt"][list(numbers)], slots)
         self._unlabelled = []
 
 

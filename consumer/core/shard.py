@@ -1,10 +1,12 @@
 """The state of some experiments, as a pure function of their journal.
 
-Only `apply`, and `count` and `advance` which it calls, change that state.
+Only `apply`, and `count` and `advance` which it calls, change that state. None of them asks the
+policy anything, so tuning it changes no count, no arm in play and no ending. Where a change needs
+the policy's word, the shard's owner asks for it and writes the answer to the journal.
 """
 
 from collections import Counter
-from typing import assert_never
+from typing import NamedTuple, assert_never
 
 import numpy as np
 from msgspec import structs
@@ -14,6 +16,7 @@ from consumer.core import limits
 from consumer.core.activity import Activity
 from consumer.core.commands import (
     Block,
+    Conclude,
     Configure,
     Control,
     Declare,
@@ -21,17 +24,25 @@ from consumer.core.commands import (
     End,
     Limit,
     Report,
+    Retire,
     Skip,
 )
-from consumer.core.decision import Decision
+from consumer.core.decision import Decision, final
 from consumer.core.events import Events, Table
-from consumer.core.experiment import Rules
+from consumer.core.experiment import DAY_MS, Rules
 from consumer.core.growth import grown
 from consumer.core.join import REASONS, Join
 from consumer.core.roster import UNKNOWN, Experiment, Roster
-from consumer.core.sources import Sources
+from consumer.core.sources import Sources, StreamTime
 from consumer.core.stats import policy
 from consumer.core.stats.tally import Tally
+
+
+class Forgotten(NamedTuple):
+    """A dormant experiment that was removed to make room."""
+
+    experiment: str
+    impressions: int
 
 
 class Shard:
@@ -41,13 +52,16 @@ class Shard:
         self.sources = Sources()
         self.join = Join()
         self.tally = tally or Tally()
-        self.roster = Roster(self.tally, rules.defaults)
         self.activity = Activity()
+        self.roster = Roster(self.tally, self.activity, rules.defaults)
+        self.ending: dict[str, str | None] = {}  # the arm asked for, until the owner concludes
         self.ended: dict[str, Decision] = {}
         self.skipped: Counter[str] = Counter()
-        # No part of the state: which decisions are out of date.
+        self.forgotten = 0
+        # No part of the state: which decisions are out of date, and what the owner should log.
         self._changed_numbers = np.zeros(0, np.bool_)
         self._changed_names: set[str] = set()
+        self._newly_forgotten: list[Forgotten] = []
 
     def apply(self, command: Block | Control) -> None:
         match command:
@@ -58,51 +72,57 @@ class Shard:
                     self.skipped[reason] += count
             case Report():
                 self.sources.report(command)
-                self.advance(self.sources.time_ms("impressions"), self.sources.time_ms("clicks"))
+                self.advance(self.sources.stream_time())
             case Configure():
                 self._configure(command.rules)
             case Limit():
                 self.limit = command.entries
+                self.join.evict(self.capacity)
             case Declare():
                 self._declare(command)
             case End():
                 self._end(command)
             case Delete():
                 self._remove(command.experiment)
+            case Retire():
+                self._retire(command)
+            case Conclude():
+                self._conclude(command)
             case _:
                 assert_never(command)
 
-        self.join.evict(self.capacity)
-
     def count(self, events: Events, front_ms: int) -> None:
-        rows, scopes = self._place_experiments(events)
-        if not len(rows):
+        if self.ended or self.ending:
+            events = self._without_ended(events)
+        if not len(events.rows):
             return
-        rows, slots = self._place_arms(rows, scopes, events.arms)
-        self._fit()
+        scopes = self.roster.scopes(events.experiments)
+        rows, slots = events.rows, self.roster.slots(events.rows, scopes, events.arms)
+        is_learning = slots.min() == UNKNOWN
+        if is_learning:
+            newest_ms = int(rows["time_ms"][slots == UNKNOWN].max())
+            self.roster.learn(_arms_of(events, slots == UNKNOWN), self._dormant(newest_ms))
+            scopes = self.roster.scopes(events.experiments)
+            rows, slots = self._placed(rows, scopes, events.arms)
+
         outcomes = self.join.add(rows, slots, scopes, self.rules.grace_ms, front_ms)
         self.tally.add(outcomes)
+        self._changed_numbers = grown(self._changed_numbers, len(self.activity.experiments))
         self.activity.add(outcomes, self._changed_numbers)
+        self.join.evict(self.capacity)
+        if is_learning and self.roster.is_overfull:
+            self._forget(self._dormant(newest_ms))
 
-    def advance(self, impressions_ms: int | None, clicks_ms: int | None) -> None:
-        """Each side is complete up to its time."""
-        self.tally.advance(impressions_ms, clicks_ms)
-        if impressions_ms is None:
-            return
-        for number in self.activity.review(
-            impressions_ms, self.rules.arm_timeout_ms, self._weights
-        ):
-            self._changed_names.add(self.roster.by_number[number].name)
-        if clicks_ms is not None:
-            self.join.expire(min(impressions_ms, clicks_ms))
+    def advance(self, time: StreamTime) -> None:
+        self.tally.advance(time.impressions.latest_ms, time.clicks.latest_ms)
+        if time.safe_ms is not None:
+            self.join.expire(time.safe_ms)
+        if self.roster.version_1_salts and not self.join.clicks.live:
+            self.roster.version_1_salts = {}
 
     @property
     def capacity(self) -> int:
         return min(self.rules.max_pending, self.limit or self.rules.max_pending)
-
-    @property
-    def stream_time_ms(self) -> int | None:
-        return self.sources.time_ms()
 
     @property
     def dropped(self) -> dict[str, int]:
@@ -115,10 +135,20 @@ class Shard:
         experiment = self.roster.experiments.get(name)
         return experiment is not None and experiment.declaration is not None
 
+    def last_seen_ms(self, name: str) -> int:
+        """The time of the experiment's newest event; 0 if it has had none, or has ended."""
+        experiment = self.roster.experiments.get(name)
+        return int(self.activity.experiments["last_ms"][experiment.number]) if experiment else 0
+
     def idle(self) -> set[str]:
         """Learnt experiments that have had no traffic for the idle timeout."""
-        since_ms = (self.sources.time_ms("impressions") or 0) - self.rules.idle_timeout_ms
-        return self._names_of(self.activity.idle(since_ms))
+        now_ms = self.sources.stream_time().impressions.safe_ms or 0
+        return self._names_of(self.activity.silent_since(now_ms - self.rules.idle_timeout_ms))
+
+    def take_forgotten(self) -> list[Forgotten]:
+        """Those since the last call."""
+        forgotten, self._newly_forgotten = self._newly_forgotten, []
+        return forgotten
 
     def take_changed(self) -> set[str]:
         """The experiments whose decisions have changed since the last call."""
@@ -128,25 +158,14 @@ class Shard:
         return names
 
     def decide(self, name: str, epoch: str, version: int, time_ms: int) -> Decision | None:
-        """None if there is no such experiment, or it has no arm to serve yet."""
+        """None if there is no such experiment. Deciding changes nothing."""
         if name in self.ended:
             return structs.replace(self.ended[name], epoch=epoch, version=version, time_ms=time_ms)
         experiment = self.roster.experiments.get(name)
         if experiment is None:
             return None
-        arms = sorted(experiment.slots)
-        slots = np.array([experiment.slots[arm] for arm in arms], np.int64)
-        if experiment.declaration:
-            listed = set(experiment.declaration.arms)
-            active = np.array([arm in listed for arm in arms])
-        else:
-            active = self.activity.arms["in_play"][slots]
-        if not active.any():
-            return None
-        if len(arms) > limits.MAX_ARMS:  # new arms were declared in a full experiment
-            shown = np.sort(np.lexsort((self.tally.impressions[slots], active))[-limits.MAX_ARMS :])
-            arms, slots, active = [arms[i] for i in shown], slots[shown], active[shown]
-        return policy.decide(
+        arms, slots, active = self._arms_to_decide(experiment)
+        decision = policy.decide(
             self.tally,
             experiment.number,
             self.roster.config(experiment),
@@ -158,88 +177,129 @@ class Shard:
             version=version,
             time_ms=time_ms,
         )
+        if experiment.declaration:
+            decision = structs.replace(decision, declared=True)
+        if not active.all():
+            state = "removed" if experiment.declaration else "retired"
+            marked = (
+                arm if in_play else structs.replace(arm, state=state)
+                for arm, in_play in zip(decision.arms, active.tolist(), strict=True)
+            )
+            decision = structs.replace(decision, arms=tuple(marked))
+        return final(decision, self.ending[name]) if name in self.ending else decision
 
-    def _place_experiments(self, events: Events) -> tuple[Table, Table]:
-        """The rows of experiments that run or can be opened, and each name's scope."""
-        rows, numbers = events.rows, self.roster.numbers(events.experiments)
-        unknown = np.flatnonzero(numbers == UNKNOWN)
-        if len(unknown):
-            sizes = np.bincount(rows["experiment"], minlength=len(numbers))
-            # Names whose rows were all repeats must not come back to life.
-            for index in unknown[sizes[unknown] > 0].tolist():
-                name = events.experiments[index]
-                if name in self.ended:
-                    self.skipped["ended_experiment"] += int(sizes[index])
-                elif experiment := self.roster.learn_experiment(name):
-                    numbers[index] = experiment.number
-                else:
-                    self.skipped["too_many_experiments"] += int(sizes[index])
-            rows = rows[numbers[rows["experiment"]] != UNKNOWN]
-        return rows, self.roster.scopes.take(numbers, mode="clip") if len(rows) else rows
+    def _arms_to_decide(
+        self, experiment: Experiment
+    ) -> tuple[list[str], NDArray[np.int64], NDArray[np.bool_]]:
+        """Their names in order, their slots, and which are in play."""
+        arms = sorted(experiment.slots)
+        slots = np.array([experiment.slots[arm] for arm in arms], np.int64)
+        if experiment.declaration:
+            listed = set(experiment.declaration.arms)
+            active = np.array([arm in listed for arm in arms])
+        else:
+            active = self.activity.arms["in_play"][slots]
+        if not active.any():  # it has had only clicks, which name their arms
+            active[:] = True
+        if len(arms) > limits.MAX_ARMS:  # new arms were declared in a full experiment
+            is_kept = np.array([arm == self.ending.get(experiment.name) for arm in arms])
+            ranked = np.lexsort((self.tally.impressions[slots], active, is_kept))
+            shown = np.sort(ranked[-limits.MAX_ARMS :])
+            return [arms[i] for i in shown], slots[shown], active[shown]
+        return arms, slots, active
 
-    def _place_arms(
+    def _without_ended(self, events: Events) -> Events:
+        has_ended = np.array([self._has_ended(name) for name in events.experiments])
+        if not has_ended.any():
+            return events
+        rows = events.rows[~has_ended[events.rows["experiment"]]]
+        self.skipped += Counter(ended_experiment=len(events.rows) - len(rows))
+        return Events(events.experiments, events.arms, rows)
+
+    def _has_ended(self, name: str) -> bool:
+        return name in self.ended or name in self.ending
+
+    def _placed(
         self, rows: Table, scopes: Table, arms: list[str]
     ) -> tuple[Table, NDArray[np.int32]]:
-        """The rows of arms that exist or can be opened, and their slots."""
-        slots = self.roster.slots(rows, scopes, arms)
-        if slots.min() > UNKNOWN:
-            return rows, slots
-        unknown = rows[slots == UNKNOWN]
-        numbers = scopes["number"][unknown["experiment"]].tolist()
-        for number, arm in dict.fromkeys(zip(numbers, unknown["arm"].tolist(), strict=True)):
-            self.roster.learn_arm(self.roster.by_number[number], arms[arm])
+        """The rows for which there was room, and their slots."""
         slots = self.roster.slots(rows, scopes, arms)
         placed = slots != UNKNOWN
         if placed.all():
             return rows, slots
-        self.skipped["too_many_arms"] += int(np.count_nonzero(~placed))
+        is_new = scopes["number"][rows["experiment"][~placed]] == UNKNOWN
+        self.skipped += Counter(
+            too_many_experiments=int(is_new.sum()), too_many_arms=int((~is_new).sum())
+        )
         return rows[placed], slots[placed]
 
-    def _fit(self) -> None:
-        self.activity.fit(len(self.roster.scopes), self.roster.slot_count)
-        self._changed_numbers = grown(self._changed_numbers, len(self.roster.scopes))
+    def _dormant(self, now_ms: int) -> list[Experiment]:
+        """The learnt experiments that have had no traffic for a day, longest silent first."""
+        numbers = self.activity.silent_since(now_ms - min(self.rules.idle_timeout_ms, DAY_MS))
+        return [self.roster.by_number[number] for number in numbers.tolist()]
+
+    def _forget(self, dormant: list[Experiment]) -> None:
+        for experiment in dormant:
+            if not self.roster.is_overfull:
+                return
+            if experiment.name not in self.ending:
+                impressions = int(self.activity.experiments["impressions"][experiment.number])
+                self._newly_forgotten.append(Forgotten(experiment.name, impressions))
+                self.forgotten += 1
+                self._remove(experiment.name)
 
     def _names_of(self, numbers: NDArray[np.intp]) -> set[str]:
         known = self.roster.by_number
         return {known[number].name for number in numbers.tolist() if number in known}
-
-    def _weights(self, number: int) -> dict[int, float]:
-        experiment = self.roster.by_number[number]
-        decision = self.decide(experiment.name, "", 0, 0)
-        return {experiment.slots[arm.arm]: arm.weight for arm in decision.arms} if decision else {}
 
     def _configure(self, rules: Rules) -> None:
         if rules.defaults != self.rules.defaults:
             self.roster.set_defaults(rules.defaults)
             self._changed_names.update(self.roster.experiments)
         self.rules = rules
+        self.join.evict(self.capacity)
 
     def _declare(self, command: Declare) -> None:
         name = command.experiment
-        experiment = None if name in self.ended else self.roster.declare(name, command.declaration)
-        if experiment is None:
+        if self._has_ended(name) or not self.roster.declare(name, command.declaration):
             self.skipped["refused_declaration"] += 1
-            return
-        self._fit()
-        self.activity.experiments["declared"][experiment.number] = True
-        self._changed_names.add(name)
+        else:
+            self._changed_names.add(name)
+
+    def _retire(self, command: Retire) -> None:
+        experiment = self.roster.experiments.get(command.experiment)
+        slot = experiment.slots.get(command.arm) if experiment else None
+        if slot is not None and self.activity.arms["seen_at"][slot] == command.seen_at:
+            self.activity.arms["in_play"][slot] = False
+            self._changed_names.add(command.experiment)
 
     def _end(self, command: End) -> None:
-        last = self.decide(command.experiment, "", 0, 0)
-        if last is None:
-            return
-        kept = command.arm or last.leader or last.best_arm
-        if any(arm.arm == kept for arm in last.arms):
-            self._remove(command.experiment)
-            arms = tuple(structs.replace(arm, weight=float(arm.arm == kept)) for arm in last.arms)
-            self.ended[command.experiment] = structs.replace(
-                last, best_arm=kept, arms=arms, holdout=None, holdout_arms=None, ended=True
-            )
+        """Ending again may name another arm, but never goes back to the leader."""
+        name, arm = command.experiment, command.arm
+        experiment = self.roster.experiments.get(name)
+        if experiment and (arm is None or arm in experiment.slots):
+            self.ending[name] = arm or self.ending.get(name)
+        elif name in self.ended and any(each.arm == arm for each in self.ended[name].arms):
+            self.ended[name] = final(self.ended[name], arm)
+            self._changed_names.add(name)
+
+    def _conclude(self, command: Conclude) -> None:
+        name = command.decision.experiment
+        is_awaited = name in self.ending and self.roster.experiments[name].serial == command.serial
+        if is_awaited and self.ending[name] in (None, command.decision.best_arm):
+            self._remove(name)
+            self.ended[name] = command.decision
 
     def _remove(self, name: str) -> None:
+        self.ending.pop(name, None)
         self.ended.pop(name, None)
-        experiment: Experiment | None = self.roster.experiments.get(name)
-        if experiment:
-            self.activity.forget(experiment)
+        self.roster.version_1_salts.pop(name, None)
+        if experiment := self.roster.experiments.get(name):
             self.roster.remove(experiment)
         self._changed_names.add(name)
+
+
+def _arms_of(events: Events, picked: NDArray[np.bool_]) -> list[tuple[str, str]]:
+    """The distinct experiments and arms of some rows, in order."""
+    pairs = dict.fromkeys(events.rows[["experiment", "arm"]][picked].tolist())
+    return list(dict.fromkeys((events.experiments[e], events.arms[a]) for e, a in pairs))

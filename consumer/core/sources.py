@@ -1,9 +1,13 @@
 """What a shard knows of the input: which offsets it has applied, and how far time has come."""
 
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
 import numpy as np
 from msgspec import Struct
 
-from consumer.core.commands import Block, Report, Skip, Source
+from consumer.core.commands import Block, Progress, Report, SideName, Skip, Source, Watermark
 from consumer.core.events import Events
 
 # Workers learn of new partitions at slightly different times, and their clocks differ.
@@ -12,14 +16,24 @@ RETIRE_AFTER_MS = 10_000
 
 class Listing(Struct):
     listed_ms: int
-    times_ms: dict[str, int | None]
+    progress: Progress
 
 
-class Sources(Struct):
-    # The first offsets not yet seen. Events and skips travel apart, so each has its own mark.
-    next_event: dict[Source, int] = {}
-    next_skip: dict[Source, int] = {}
-    listed: dict[Source, Listing] = {}
+class StreamTime(NamedTuple):
+    """How far the input has come. None means that nothing can be said yet."""
+
+    # Each side's leading topic. A silent topic must not stop the statistics.
+    impressions: Watermark
+    clicks: Watermark
+    safe_ms: int | None  # of the partition that is furthest behind, in any topic
+
+
+class Sources:
+    def __init__(self) -> None:
+        # The first offsets not yet seen. Events and skips travel apart, so each has its own mark.
+        self.next_event: dict[Source, int] = {}
+        self.next_skip: dict[Source, int] = {}
+        self.listed: dict[Source, Listing] = {}
 
     def new_events(self, block: Block) -> Events:
         """The block's events, less those that an earlier block has brought."""
@@ -54,13 +68,9 @@ class Sources(Struct):
         for source, progress in report.sources.items():
             if progress.offset is not None:
                 self.next_skip[source] = max(self.next_skip.get(source, 0), progress.offset)
-            before = self.listed.get(source, Listing(0, {}))
+            before = self.listed.get(source, Listing(0, progress))
             self.listed[source] = Listing(
-                max(before.listed_ms, report.listed_ms),
-                {
-                    side: later(time_ms, before.times_ms.get(side))
-                    for side, time_ms in progress.times_ms.items()
-                },
+                max(before.listed_ms, report.listed_ms), _newer(before.progress, progress)
             )
         self.listed = {
             source: listing
@@ -68,17 +78,51 @@ class Sources(Struct):
             if listing.listed_ms >= report.listed_ms - RETIRE_AFTER_MS
         }
 
-    def time_ms(self, side: str | None = None) -> int | None:
-        """The time up to which a side, or all, is complete: None while a partition has none."""
-        times = [
-            time_ms
-            for listing in self.listed.values()
-            for its_side, time_ms in listing.times_ms.items()
-            if side in (its_side, None)
-        ]
-        known = [time_ms for time_ms in times if time_ms is not None]
-        return min(known, default=None) if len(known) == len(times) else None
+    def stream_time(self) -> StreamTime:
+        partitions: dict[tuple[SideName, str], list[Watermark]] = defaultdict(list)
+        for source, listing in self.listed.items():
+            for side, watermark in listing.progress.watermarks.items():
+                partitions[side, topic_of(source)].append(watermark)
+        topics = {key: _slowest(watermarks) for key, watermarks in partitions.items()}
+        return StreamTime(
+            leading(mark for (side, _), mark in topics.items() if side == "impressions"),
+            leading(mark for (side, _), mark in topics.items() if side == "clicks"),
+            _slowest(topics.values()).safe_ms,
+        )
+
+
+def topic_of(source: Source) -> str:
+    return source.rpartition("/")[0]
 
 
 def later(*times_ms: int | None) -> int | None:
     return max((time_ms for time_ms in times_ms if time_ms is not None), default=None)
+
+
+def earliest(*times_ms: int | None) -> int | None:
+    """None if any is unknown."""
+    known = [time_ms for time_ms in times_ms if time_ms is not None]
+    return min(known, default=None) if len(known) == len(times_ms) else None
+
+
+def leading(watermarks: Iterable[Watermark]) -> Watermark:
+    marks = list(watermarks)
+    return Watermark(later(*(m.latest_ms for m in marks)), later(*(m.safe_ms for m in marks)))
+
+
+def _slowest(watermarks: Iterable[Watermark]) -> Watermark:
+    marks = list(watermarks)
+    return Watermark(earliest(*(m.latest_ms for m in marks)), earliest(*(m.safe_ms for m in marks)))
+
+
+def _newer(known: Progress, reported: Progress) -> Progress:
+    """Workers relay each other's progress a little late. Times may go back, but offsets do not."""
+    known_offset, offset = known.offset or 0, reported.offset or 0
+    watermarks = {}
+    for side, new in reported.watermarks.items():
+        old = known.watermarks.get(side, new)
+        if offset == known_offset:
+            watermarks[side] = leading([old, new])
+        else:
+            watermarks[side] = new if offset > known_offset else old
+    return Progress(later(known.offset, reported.offset), watermarks)

@@ -228,13 +228,18 @@ class Queue:
             self._rebuild_index(2 * len(self))
         return runs
 
-    def expire(self, now_s: int) -> list[Table]:
-        """Remove entries that are due before `now_s` or gone, and return them in runs."""
+    def expire(self, now_s: int, spare: int = 0) -> list[Table]:
+        """Remove entries that are due before `now_s` or gone, and return them in runs.
+
+        The newest `spare` entries stay in any case.
+        """
+        if len(self) <= spare:
+            return []
         leading, stuck = _survey(self.handle, now_s)
-        expired = self.pop(leading) if leading else []
+        expired = self.pop(min(leading, len(self) - spare))
         # Entries with a long window, or a time far ahead, must not keep the rest for ever.
         if stuck > _SAMPLE // 4:
-            for run in self.pop(_SWEEP_STEP):
+            for run in self.pop(min(_SWEEP_STEP, len(self) - spare)):
                 spent = (run["due_s"] < now_s) | (run["fact"] & GONE != 0)
                 expired.append(run[spent])
                 self.extend(run[~spent])

@@ -16,6 +16,7 @@ class ShardView:
     evicted: int = 0
     dropped: Mapping[str, int] = field(default_factory=dict)  # by reason, since the epoch began
     experiments: int = 0
+    forgotten: int = 0  # dormant experiments, removed to make room
     snapshots: int = 0  # taken by this worker
     trim_denied: bool = False
 
@@ -27,6 +28,8 @@ class View:
     shards: Mapping[int, ShardView] = field(default_factory=dict)  # those that this worker owns
     lag: Mapping[tuple[str, int], int] = field(default_factory=dict)  # its input partitions
     records_read: int = 0  # from the input, by this process
+    retimed: int = 0  # of those, with a time in the future or before 1970
+    straggling: int = 0  # and behind their partition's safe time
     decisions_published: int = 0  # by this process
 
 
@@ -38,7 +41,7 @@ class Watched(Protocol):
     def owned(self) -> list[Decision]:
         """The last decision of each experiment that this worker runs, declared ones first.
 
-        Ended and idle experiments are left out.
+        Then come the most recently active. Ended and idle experiments are left out.
         """
 
     def published(self) -> Mapping[str, Decision]:

@@ -8,10 +8,9 @@ from numpy.typing import NDArray
 from consumer.core.commands import Block, Source
 from consumer.core.events import ROW, Events, Table
 from consumer.core.jit import kernel
-from consumer.core.limits import MAX_TIME_MS
+from consumer.core.limits import MAX_RECORD_BYTES, MAX_TIME_MS
 from consumer.wire.journal import Column, PackedBlock, encode
 
-MAX_RECORD_BYTES = 1_000_000  # under Kafka's default, with room for its own framing
 _MAX_ROWS = 40_000
 _COLUMNS = ("time_ms", "offset", "experiment", "arm", "flags")
 

@@ -6,7 +6,7 @@ from msgspec import Struct
 from consumer.core.commands import Source
 from consumer.wire.envelope import Envelope
 
-ENVELOPE = Envelope("charter", b"UCBC", 1)
+ENVELOPE = Envelope("charter", b"UCBC")
 
 
 class Charter(Struct, frozen=True):
@@ -23,6 +23,6 @@ def encode(charter: Charter) -> bytes:
 
 
 def decode(record: bytes | None) -> Charter:
-    body = ENVELOPE.open(record)
+    _, body = ENVELOPE.open(record)
     with ENVELOPE.reading():
         return msgspec.msgpack.decode(body, type=Charter)

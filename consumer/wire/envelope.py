@@ -11,32 +11,39 @@ from crc32c import crc32c
 
 from consumer.errors import StateError
 
+VERSION = 2  # the one that is written; every earlier one is read
+
 _HEADER = struct.Struct(">4sBI")
+
+
+def checksum(version: int, body: bytes | memoryview) -> int:
+    """It starts from the version, so that a damaged version byte shows too."""
+    return crc32c(body, version - 1)
 
 
 @dataclass(frozen=True)
 class Envelope:
     noun: str
     magic: bytes
-    version: int
 
     def seal(self, value: object) -> bytes:
         body: bytes = msgpack.packb(value)
-        return _HEADER.pack(self.magic, self.version, crc32c(body)) + body
+        return _HEADER.pack(self.magic, VERSION, checksum(VERSION, body)) + body
 
-    def open(self, record: bytes | None) -> memoryview:
+    def open(self, record: bytes | None) -> tuple[int, memoryview]:
+        """The format version and the body."""
         if record is None or len(record) < _HEADER.size or not record.startswith(self.magic):
             raise StateError(f"not a {self.noun} record of any known format version")
-        _, version, checksum = _HEADER.unpack_from(record)
-        if version != self.version:
+        _, version, expected = _HEADER.unpack_from(record)
+        if not 1 <= version <= VERSION:
             raise StateError(
                 f"{self.noun} format version {version} is unknown to this release, which reads "
-                f"version {self.version}; upgrade ucb-stream"
+                f"versions up to {VERSION}; upgrade ucb-stream"
             )
         body = memoryview(record)[_HEADER.size :]
-        if crc32c(body) != checksum:
+        if checksum(version, body) != expected:
             raise StateError(f"a {self.noun} record is damaged: its checksum is wrong")
-        return body
+        return version, body
 
     @contextmanager
     def reading(self) -> Iterator[None]:

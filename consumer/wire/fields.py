@@ -1,6 +1,8 @@
 """Where in an event each field is found: the `[fields]` table of the settings."""
 
-from dataclasses import dataclass
+import json
+import zlib
+from dataclasses import asdict, dataclass
 
 Path = tuple[str, ...]  # keys, from the outermost map inwards
 
@@ -26,3 +28,7 @@ class Fields:
     click_types: frozenset[str] = frozenset({"click"})
     # The user set `type` or its values, so they also filter the topics that are not mixed.
     typed: bool = False
+
+    def checksum(self) -> int:
+        """The same in every process that has these fields."""
+        return zlib.crc32(json.dumps(asdict(self), default=sorted).encode())

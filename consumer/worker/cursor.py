@@ -1,26 +1,17 @@
 """How far ingest has come in one input partition, and how that is stored with its offset."""
 
+from collections import Counter
 from dataclasses import dataclass, field
-from typing import Annotated
+from functools import cached_property
 
-import msgspec
-import numpy as np
-from msgspec import Meta, Struct
-from numpy.typing import NDArray
-
-from consumer.core.commands import Progress, Source
-from consumer.core.limits import MAX_TIME_MS
-from consumer.core.progress import SIDES, UNKNOWN, Tracks, new_tracks, progress_ms
+from consumer.core.commands import Progress, SideName, Source, Watermark
+from consumer.core.events import Table
+from consumer.core.progress import SIDES, RecentTimes
+from consumer.core.sources import later
 from consumer.kafka.log import Commit
+from consumer.wire import commits
 
-_Time = Annotated[int, Meta(ge=UNKNOWN, le=MAX_TIME_MS)]
-_Track = tuple[_Time, _Time, _Time]
-
-
-class _Metadata(Struct):
-    epoch: str
-    source: Source
-    tracks: tuple[_Track, _Track]
+_UNKNOWN = Watermark(None, None)
 
 
 @dataclass
@@ -28,32 +19,59 @@ class Cursor:
     source: Source
     sides: tuple[int, ...]
     offset: int | None = None  # the next to read; None if nobody has read the partition
-    tracks: Tracks = field(default_factory=new_tracks)
+    fields: int | None = None  # the checksum of the `[fields]` with which it was last committed
+    watermarks: dict[SideName, Watermark] = field(init=False)
+    odd_times: Counter[str] = field(default_factory=Counter)  # until they are collected
+
+    def __post_init__(self) -> None:
+        self.watermarks = {SIDES[side]: _UNKNOWN for side in self.sides}
+        self._own = dict(self.watermarks)  # what the partition's own events last said
+
+    @cached_property
+    def times(self) -> RecentTimes:
+        """Only the worker that reads the partition has these."""
+        return RecentTimes()
 
     def resume(self, commit: Commit, epoch: str) -> None:
-        try:
-            stored = msgspec.json.decode(commit.metadata, type=_Metadata)
-        except msgspec.DecodeError:  # an operator has set the offset
+        stored = commits.decode(commit.metadata)
+        if stored is None:  # an operator has set the offset
             self.offset = commit.offset
-            return
         # An offset in an earlier topic of this name, or for an earlier journal, means nothing.
-        if (stored.epoch, stored.source) == (epoch, self.source):
-            self.offset, self.tracks = commit.offset, np.array(stored.tracks, np.int64)
+        elif (stored.epoch, stored.source) == (epoch, self.source):
+            self.offset, self.fields = commit.offset, stored.fields
+            for side in self.watermarks.keys() & stored.watermarks.keys():
+                self.watermarks[side] = Watermark(*stored.watermarks[side])
 
-    def commit(self, epoch: str) -> Commit:
+    def commit(self, epoch: str, fields: int) -> Commit:
         assert self.offset is not None
-        metadata = _Metadata(epoch, self.source, self.tracks.tolist())
-        return Commit(self.offset, msgspec.json.encode(metadata).decode())
+        return Commit(self.offset, commits.encode(epoch, self.source, fields, self.watermarks))
 
-    def lift(self, times_ms: NDArray[np.int64]) -> None:
+    def note_times(self, rows: Table, now_ms: int, grace_ms: int) -> None:
+        retimed, straggling = self.times.add(rows, now_ms, grace_ms)
+        self.odd_times.update(retimed=retimed, straggling=straggling)
+
+    def update_watermarks(self) -> None:
+        """Where the partition's own events say something new, that stands, even if it is lower."""
         for side in self.sides:
-            self.tracks[side, 0] = max(self.tracks[side, 0], times_ms[side])
+            name, own = SIDES[side], self.times.watermark(side)
+            if own != self._own[name]:
+                safe_ms = self.watermarks[name].safe_ms if own.safe_ms is None else own.safe_ms
+                self._own[name], self.watermarks[name] = own, Watermark(own.latest_ms, safe_ms)
+
+    def catch_up(self, leading: dict[SideName, Watermark], now_s: float) -> None:
+        """It has been read to an end that was asked for when its topic had come this far."""
+        self.times.reached_end(now_s)
+        self.update_watermarks()
+        for side in self.sides:
+            own, lead = self.watermarks[SIDES[side]], leading[SIDES[side]]
+            # A partition with events of its own may simply be behind the others.
+            safe_ms = later(own.safe_ms, lead.safe_ms) if self.times.is_quiet(side) else own.safe_ms
+            self.watermarks[SIDES[side]] = Watermark(later(own.latest_ms, lead.latest_ms), safe_ms)
 
     def progress(self) -> Progress:
-        times_ms = {SIDES[side]: progress_ms(self.tracks, side) for side in self.sides}
-        return Progress(self.offset, times_ms)
+        return Progress(self.offset, dict(self.watermarks))
 
     @property
-    def front_ms(self) -> int:
-        """The time of the events being read now, or UNKNOWN."""
-        return int(max(self.tracks[0, 0], self.tracks[1, 0]))
+    def safe_ms(self) -> int | None:
+        """Of the side that has come further."""
+        return later(*(watermark.safe_ms for watermark in self.watermarks.values()))

@@ -3,8 +3,9 @@
 import logging
 from collections.abc import Generator, Sequence
 
-from consumer.core.commands import Block
-from consumer.core.shard import Shard
+from consumer.core.commands import Block, End
+from consumer.core.retirement import Retirement
+from consumer.core.shard import Forgotten, Shard
 from consumer.errors import StateError
 from consumer.kafka.log import Record, UnavailableError, Writer
 from consumer.monitor.view import ShardView
@@ -13,6 +14,9 @@ from consumer.worker.clock import Clock
 from consumer.worker.recovery import Archive, Restored
 
 log = logging.getLogger(__name__)
+
+_LONGEST_RETRY_S = 15.0
+_MAX_LOGGED = 20
 
 
 class Custody:
@@ -23,9 +27,14 @@ class Custody:
         self.end = 0  # of the journal, when last asked
         self.live = False
         self.idle: set[str] = set()
+        self.retirement = Retirement()
+        self.ended_at: dict[str, int] = {}  # the offset of each `End` that awaits its conclusion
+        self.written = -1  # the offset of the last record that this owner wrote
+        self.failures = 0  # of restoring, in a row
         self.view = ShardView(restore_remaining=1)
         self._clock = clock
         self._live_at = 0
+        self._retry_s = 0.0
         self._restoring: Generator[int, None, Restored] | None = None
         self._saving: Generator[int, None, None] | None = None
         self.saved_s = clock.elapsed_s()
@@ -38,14 +47,15 @@ class Custody:
 
     @property
     def caught_up(self) -> bool:
-        return self.shard is not None and self.offset >= self._live_at
+        return self.shard is not None and self.offset >= max(self._live_at, self.written + 1)
+
+    @property
+    def can_restore(self) -> bool:
+        return self.shard is None and self._clock.elapsed_s() >= self._retry_s
 
     @property
     def held(self) -> int:
         return len(self.shard.join) if self.shard else 0
-
-    def live_after(self, offset: int) -> None:
-        self._live_at = offset + 1
 
     def go_live(self) -> None:
         self.live = True
@@ -64,8 +74,16 @@ class Custody:
         except StopIteration as done:
             self.shard, replay = done.value
             self.offset, self._live_at, self.end = replay.start, replay.stop, replay.stop
+            self.failures = 0
             self._show()
             return True
+        except UnavailableError as error:
+            # Each try may block for seconds, which the other shards' decisions wait for.
+            self._retry_s = self._clock.elapsed_s() + min(2**self.failures / 4, _LONGEST_RETRY_S)
+            self.failures = min(self.failures + 1, 10)
+            if self.failures == 1:
+                log.warning("%s cannot be restored yet: %s", self.journal, error)
+            return False
         self._restoring = task
         return False
 
@@ -78,10 +96,15 @@ class Custody:
                 command = journal.decode(record.value)
             except StateError as error:
                 raise StateError(f"{self.journal} offset {record.offset}: {error}") from None
+            was_ending = isinstance(command, End) and command.experiment in self.shard.ending
             self.shard.apply(command)
+            if isinstance(command, End) and not was_ending:
+                self.ended_at[command.experiment] = record.offset
             self.offset = record.offset + 1
             self._unsaved_bytes += len(record.value or b"")
             events += len(command.events.rows) if isinstance(command, Block) else 0
+        self.ended_at = {n: at for n, at in self.ended_at.items() if n in self.shard.ending}
+        self._log_forgotten(self.shard.take_forgotten())
         self._show()
         return events
 
@@ -110,16 +133,26 @@ class Custody:
         self._saving, self.saved_s = None, self._clock.elapsed_s()
         self._show()
 
+    def _log_forgotten(self, forgotten: list[Forgotten]) -> None:
+        if forgotten:
+            log.warning(
+                "%s is full, so it forgot %d dormant experiments; the first, with impressions: %s",
+                self.journal,
+                len(forgotten),
+                ", ".join(f"{name!r} {count:,}" for name, count in forgotten[:_MAX_LOGGED]),
+            )
+
     def _show(self) -> None:
         if shard := self.shard:
             self.view = ShardView(
                 restore_remaining=None if self.live else max(0, self._live_at - self.offset),
                 lag=max(0, self.end - self.offset),
-                stream_time_ms=shard.stream_time_ms,
+                stream_time_ms=shard.sources.stream_time().safe_ms,
                 pending=shard.join.pending,
                 evicted=shard.join.evicted,
                 dropped=shard.dropped,
                 experiments=len(shard.roster.experiments),
+                forgotten=shard.forgotten,
                 snapshots=self._snapshots,
                 trim_denied=self.archive.trim_denied,
             )

@@ -1,8 +1,9 @@
 """The second stage: folds the journal of each shard that it owns, and publishes decisions."""
 
 import logging
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
+from consumer.core.decision import Decision
 from consumer.kafka.log import Cluster, Member, OutOfRangeError, Partition, Record
 from consumer.layout import Layout
 from consumer.settings import Settings
@@ -36,17 +37,20 @@ class Decide:
         self._snapshot_interval_s = settings.snapshot_interval_ms / 1000
         self._writer = cluster.writer()
         self.publisher = Publisher(self._writer, settings, charter.epoch, self.custodies, clock)
-        self._governor = Governor(cluster, self._writer, settings)
+        self._governor = Governor(cluster, self._writer, settings, charter.epoch)
         self._member: Member[Record] | None = None
         self._survey_s = 0.0
 
-    def step(self) -> None:
+    def step(self, published: Mapping[str, Decision] | None) -> None:
+        """`published` is what the decisions topic holds, once that has been read."""
         member = self._member or self._join()
         if (assigned := member.rebalanced()) is not None:
             self._take(member, {partition.partition for partition in assigned})
         self._restore(member)
         self._go_live()
         self._read(member)
+        if published is not None:
+            self._conclude(published)
         self.publisher.publish()
         self._save()
         if self.started and self._clock.elapsed_s() >= self._survey_s:
@@ -85,18 +89,21 @@ class Decide:
 
     def _restore(self, member: Member[Record]) -> None:
         for custody in self.custodies.values():
-            if custody.shard is None and custody.restore_some():
+            if custody.can_restore and custody.restore_some():
                 member.seek(custody.journal, custody.offset)
 
     def _go_live(self) -> None:
         waiting = {number: each for number, each in self.custodies.items() if not each.live}
-        self.started = self.started or all(custody.caught_up for custody in waiting.values())
+        # A shard that cannot be restored holds up no other, unless none can be.
+        readable = [custody for custody in waiting.values() if not custody.failures]
+        if all(custody.caught_up for custody in readable) and (readable or not waiting):
+            self.started = True
         for number, custody in waiting.items():
             if not (self.started and custody.caught_up):
                 continue
             # Its first decisions must already follow this worker's settings.
-            if (offset := self._governor.configure(custody)) is not None:
-                custody.live_after(offset)
+            self._governor.configure(custody)
+            if not custody.caught_up:
                 continue
             custody.go_live()
             self.publisher.take_over(number, custody)
@@ -117,9 +124,14 @@ class Decide:
             if custody.live and custody.shard:
                 self.publisher.mark(custody, custody.shard.take_changed())
 
+    def _conclude(self, published: Mapping[str, Decision]) -> None:
+        for custody in self.custodies.values():
+            if custody.live and custody.caught_up and custody.shard and custody.shard.ending:
+                self._governor.conclude(custody, published)
+
     def _wait_s(self) -> float:
         """How long the journal may be waited for before something else is due."""
-        if any(each.shard is None or each.saving for each in self.custodies.values()):
+        if any(each.can_restore or each.saving for each in self.custodies.values()):
             return 0.0
         if not all(each.live for each in self.custodies.values()):
             return _CATCHING_UP_WAIT_S
@@ -150,6 +162,7 @@ class Decide:
         self._check_epoch()
         reading = {each.journal: each for each in self.custodies.values() if each.shard}
         unread = {at: each.offset for at, each in reading.items() if each.offset < each.end}
+        unread |= {each.journal: 0 for each in self.custodies.values() if each.failures}
         for partition, end in self._cluster.offsets(reading, "end").items():
             reading[partition].survey(end)
         self._governor.govern(member, [each for each in reading.values() if each.live])

@@ -1,9 +1,10 @@
-"""Keeps each live shard on this worker's rules, and within its share of the memory."""
+"""What a shard's owner resolves: its rules, its share of the memory, retirements and endings."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 
-from consumer.core.commands import Configure, Control, Limit
+from consumer.core.commands import Conclude, Configure, Control, Limit
+from consumer.core.decision import Decision, final
 from consumer.kafka.log import Cluster, Commit, Member, Partition, Record, UnavailableError, Writer
 from consumer.layout import Layout
 from consumer.settings import Settings
@@ -15,17 +16,29 @@ from consumer.worker.custody import Custody
 class Governor:
     """It changes a shard only by writing to the journal, so that a replay does the same."""
 
-    def __init__(self, cluster: Cluster, writer: Writer, settings: Settings) -> None:
-        self._cluster, self._writer = cluster, writer
+    def __init__(self, cluster: Cluster, writer: Writer, settings: Settings, epoch: str) -> None:
+        self._cluster, self._writer, self._epoch = cluster, writer, epoch
         self._rules, self._shards = settings.rules, settings.shards
         self._group = Layout(settings.name).decide_group
         self._committed: dict[Partition, Commit] = {}
 
-    def configure(self, custody: Custody) -> int | None:
-        """If the shard is on other rules, the journal offset from which it will be on ours."""
-        if custody.shard is None or custody.shard.rules == self._rules:
-            return None
-        return self._append(custody, Configure(self._rules))
+    def configure(self, custody: Custody) -> None:
+        if custody.shard and custody.shard.rules != self._rules:
+            self._append(custody, Configure(self._rules))
+
+    def conclude(self, custody: Custody, published: Mapping[str, Decision]) -> None:
+        """Write the final decision of each experiment that has been told to end."""
+        shard, conclusions = custody.shard, []
+        assert shard is not None
+        for name, arm in shard.ending.items():
+            decision = shard.decide(name, "", 0, 0)
+            assert decision is not None
+            # Format version 1 did not journal the leader, but clients may be serving it already.
+            earlier = published.get(name)
+            if arm is None and earlier and self._is_ending_of(custody, earlier):
+                decision = final(decision, earlier.best_arm)
+            conclusions.append(Conclude(shard.roster.experiments[name].serial, decision))
+        self._append(custody, *conclusions)
 
     def govern(self, member: Member[Record], live: Collection[Custody]) -> None:
         # The offsets are only for tools that show lag. The metadata tells other workers the size.
@@ -36,11 +49,22 @@ class Governor:
                 self._committed = commits
         for custody in live:
             self.configure(custody)
+            self._retire_arms(custody)
         if crowded := [custody for custody in live if self._is_crowded(custody)]:
             everyone = self._cluster.commits(self._group) | commits
             sizes = {at: int(c.metadata) for at, c in everyone.items() if c.metadata.isdecimal()}
             for custody in crowded:
                 self._limit(custody, [size for at, size in sizes.items() if at != custody.journal])
+
+    def _is_ending_of(self, custody: Custody, decision: Decision) -> bool:
+        """And not that of an earlier experiment with the same name."""
+        ended_at = custody.ended_at.get(decision.experiment, custody.offset)
+        return decision.ended and decision.epoch == self._epoch and decision.version >= ended_at
+
+    def _retire_arms(self, custody: Custody) -> None:
+        assert custody.shard is not None
+        if (now_ms := custody.shard.sources.stream_time().impressions.safe_ms) is not None:
+            self._append(custody, *custody.retirement.review(custody.shard, now_ms))
 
     def _is_crowded(self, custody: Custody) -> bool:
         assert custody.shard is not None
@@ -53,5 +77,7 @@ class Governor:
         if needs_new_limit(custody.held, custody.shard.capacity, share):
             self._append(custody, Limit(share))
 
-    def _append(self, custody: Custody, command: Control) -> int:
-        return self._writer.send(custody.journal, journal.encode(command)).offset()
+    def _append(self, custody: Custody, *commands: Control) -> None:
+        receipts = [self._writer.send(custody.journal, journal.encode(each)) for each in commands]
+        for receipt in receipts:
+            custody.written = receipt.offset()

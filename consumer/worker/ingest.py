@@ -33,6 +33,7 @@ class Ingest:
         self.records_read = 0
         self.backlog_until_s = -math.inf
         self.lag: dict[tuple[str, int], int] = {}
+        self.odd_times = Counter[str]()
         self.watchdog = Watchdog()
         self._cluster, self._settings, self._charter = cluster, settings, charter
         self._clock = clock
@@ -87,6 +88,7 @@ class Ingest:
 
     def _watch(self, inputs: Inputs) -> None:
         self.lag = inputs.lag()
+        self.odd_times = self.odd_times + inputs.take_odd_times()
         if self.watchdog.should_reconnect(inputs.unread(), self._clock.elapsed_s()):
             self._leave()
             raise UnavailableError("reconnecting to the input")

@@ -1,17 +1,16 @@
 """The input as a whole: this worker's partitions as they stand, the rest as last committed.
 
 No partition is ever left out as idle, because "caught up" goes stale in an outage. A quiet one is
-lifted to its side's progress only once it has been read to an end that was asked for afterwards.
+raised to its topic's progress only once it has been read to an end that was asked for afterwards.
+Topics never raise each other, since one may run hours behind another.
 """
 
 import logging
+from collections import Counter, defaultdict
 from typing import NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
-from consumer.core.commands import Progress, Source
-from consumer.core.progress import UNKNOWN
+from consumer.core.commands import Progress, SideName, Source, Watermark
+from consumer.core.sources import earliest, leading
 from consumer.decoding import sides_of
 from consumer.kafka.log import Cluster, Commit, Partition, UnavailableError
 from consumer.layout import Layout
@@ -31,7 +30,7 @@ class _Lift(NamedTuple):
     """A partition that is read up to `end` has come as far as the others had before that."""
 
     end: int
-    highest_ms: NDArray[np.int64]  # by side
+    leading: dict[SideName, Watermark]
 
 
 class Inputs:
@@ -46,10 +45,16 @@ class Inputs:
         """Starts from the group's commits."""
         self.topics = topics
         self._cluster, self._settings, self._epoch = cluster, settings, charter.epoch
+        self._fields = settings.fields.checksum()
         self._commits: dict[Partition, Commit] = {}
         self._all = self._committed()
         if not self._all.keys() >= set(assigned):
             raise UnavailableError("waiting for the brokers to agree on new partitions")
+        if any(cursor.fields not in (None, self._fields) for cursor in self._all.values()):
+            log.warning(
+                "the input was last read with other [fields]; unless that worker was stopped with "
+                "SIGTERM, records that it had not committed may count twice"
+            )
         self.own = {partition: self._all[partition] for partition in assigned}
         self.log_starts = cluster.offsets(self._all, "start")
         for partition, cursor in self.own.items():
@@ -69,7 +74,7 @@ class Inputs:
         """Learn which partitions there are, where they end and how far the others have read."""
         self._all = self._committed() | self.own
         try:
-            self._lift()
+            self._lift(now_s)
             self._ends = self._cluster.offsets(self._all, "stable")
         except UnavailableError as error:  # one partition without a leader must not stop the rest
             if self._reachable:
@@ -83,12 +88,13 @@ class Inputs:
 
     def too_far_ahead(self) -> set[Partition]:
         """Own partitions whose entries would only pile up. A silent partition holds up nobody."""
-        fronts_ms = [cursor.front_ms for at, cursor in self._all.items() if self._behind(at)]
-        if not fronts_ms:
+        times_ms = [cursor.safe_ms for at, cursor in self._all.items() if self._behind(at)]
+        if not times_ms:
             return set()
-        rules, slowest_ms = self._settings.rules, min(fronts_ms)
-        lead_ms = 0 if slowest_ms == UNKNOWN else max(rules.defaults.window_ms // 2, rules.grace_ms)
-        return {at for at, cursor in self.own.items() if cursor.front_ms > slowest_ms + lead_ms}
+        rules, slowest_ms = self._settings.rules, earliest(*times_ms)
+        lead_ms = max(rules.defaults.window_ms // 2, rules.grace_ms)
+        limit_ms = 0 if slowest_ms is None else slowest_ms + lead_ms
+        return {at for at, cursor in self.own.items() if (cursor.safe_ms or 0) > limit_ms}
 
     def unread(self) -> dict[Partition, int]:
         """The position of each own partition that should be moving."""
@@ -100,25 +106,37 @@ class Inputs:
 
     def uncommitted(self) -> dict[Partition, Commit]:
         """Judged by what the group had at the survey, so offsets that it lost are put back."""
-        commits = {at: cursor.commit(self._epoch) for at, cursor in self.own.items()}
+        commits = {at: cursor.commit(self._epoch, self._fields) for at, cursor in self.own.items()}
         return {at: commit for at, commit in commits.items() if commit != self._commits.get(at)}
 
     def lag(self) -> dict[tuple[str, int], int]:
         return {at: max(0, self._ends.get(at, 0) - self._offset(at)) for at in self.own}
+
+    def take_odd_times(self) -> Counter[str]:
+        """How many events have been re-timed, or were straggling, since the last call."""
+        total = Counter[str]()
+        for cursor in self.own.values():
+            total += cursor.odd_times
+            cursor.odd_times.clear()
+        return total
 
     def extent(self, partition: Partition) -> range:
         held = extent(self._cluster, partition)
         self.topics.confirm()  # or those may be the offsets of another topic
         return held
 
-    def _lift(self) -> None:
-        highest_ms = np.max([cursor.tracks[:, 0] for cursor in self._all.values()], axis=0)
+    def _lift(self, now_s: float) -> None:
+        leaders: dict[str, dict[SideName, Watermark]] = defaultdict(dict)  # by topic
+        for (topic, _), cursor in self._all.items():
+            for side, watermark in cursor.watermarks.items():
+                leaders[topic][side] = leading([watermark, leaders[topic].get(side, watermark)])
         # The high watermark, so that an open transaction holds its partition's progress.
         for partition, end in self._cluster.offsets(self.own, "end").items():
             # A busy partition never reaches the newest end, so it keeps an earlier one to aim for.
-            for lift in filter(None, (self._lifts.pop(partition, None), _Lift(end, highest_ms))):
+            newest = _Lift(end, leaders[partition.topic])
+            for lift in filter(None, (self._lifts.pop(partition, None), newest)):
                 if self._offset(partition) >= lift.end:
-                    self.own[partition].lift(lift.highest_ms)
+                    self.own[partition].catch_up(lift.leading, now_s)
                 else:
                     self._lifts.setdefault(partition, lift)
 

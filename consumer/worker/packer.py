@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from consumer.core.commands import Control, Skip, SkipReason, Source
 from consumer.core.events import ROW, Events, Table
 from consumer.core.limits import MAX_DEAD_LETTER_BYTES
-from consumer.core.progress import follow
 from consumer.decoding import event_decoder
 from consumer.kafka.log import Chunk, Partition
 from consumer.layout import Layout, shard_of
@@ -135,8 +134,8 @@ class Packer:
         self._shards = np.zeros(0, np.int16)
 
     def _take(self, cursor: Cursor, rows: Table) -> None:
-        follow(cursor.tracks, rows, self._clock.wall_ms(), self._settings.rules.grace_ms)
-        self._front_ms = max(self._front_ms, cursor.front_ms)
+        cursor.note_times(rows, self._clock.wall_ms(), self._settings.rules.grace_ms)
+        self._front_ms = max(self._front_ms, cursor.times.front_ms)
         # As bytes, since numpy would copy a structured array field by field.
         self._rows[self._count : self._count + len(rows)].view(np.uint8)[:] = rows.view(np.uint8)
         self._count += len(rows)

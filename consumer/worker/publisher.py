@@ -14,7 +14,7 @@ from consumer.core.decision import Decision
 from consumer.kafka.log import Partition, Receipt, UnavailableError, Writer
 from consumer.layout import Layout, shard_of
 from consumer.settings import Settings
-from consumer.wire.decisions import ENCODERS, tombstone_headers
+from consumer.wire.decisions import encode, tombstone_headers
 from consumer.worker.clock import Clock
 from consumer.worker.custody import Custody
 from consumer.worker.pacer import Pacer
@@ -22,6 +22,7 @@ from consumer.worker.pacer import Pacer
 log = logging.getLogger(__name__)
 
 _MAX_IN_FLIGHT = 2_000
+_REFRESHED_AT_ONCE = 100
 
 
 class Sighting(NamedTuple):
@@ -38,7 +39,7 @@ class _Sent:
     number: int
     version: int
     decision: Decision | None
-    declared: bool
+    last_seen_ms: int
     offset: int | None = None  # once acknowledged
 
 
@@ -55,9 +56,12 @@ class Publisher:
         self.pacer = Pacer(settings.decision_interval_ms / 1000)
         self._writer, self._epoch, self._custodies, self._clock = writer, epoch, custodies, clock
         self._topic, self._shards = Layout(settings.name).decisions, settings.shards
-        self._encode = ENCODERS[settings.decision_format]
+        self._format = settings.decision_format
         self._sent: dict[str, _Sent] = {}
         self._in_flight: deque[tuple[str, _Sent, Receipt]] = deque()
+        # Experiments of shards just taken over, the most recently active last.
+        self._to_refresh: list[tuple[int, str]] = []
+        self._refreshing: set[str] = set()
         self._unchecked: dict[str, Sighting] = {}
         self._on_topic: dict[str, Sighting] = {}
 
@@ -66,9 +70,13 @@ class Publisher:
         self._unchecked[name] = Sighting(epoch, version, deleted, offset)
 
     def owned(self) -> list[Decision]:
-        """For any thread: the decisions that have metrics, those of declared experiments first."""
+        """For any thread: the decisions that have metrics, declared and then recent ones first."""
         custodies = dict(self._custodies)
-        sent = sorted(self._sent.copy().values(), key=lambda each: not each.declared)
+        sent = sorted(
+            self._sent.copy().values(),
+            key=lambda each: (bool(each.decision and each.decision.declared), each.last_seen_ms),
+            reverse=True,
+        )
         return [
             each.decision
             for each in sent
@@ -80,7 +88,9 @@ class Publisher:
         """The shard has gone live: publish all that it has, and withdraw what it has not."""
         assert custody.shard is not None
         theirs = (name for name in self._on_topic if shard_of(name, self._shards) == number)
-        self.mark(custody, {*custody.shard.names(), *theirs})
+        names = {*custody.shard.names(), *theirs}
+        self._to_refresh += [(custody.shard.last_seen_ms(name), name) for name in names]
+        self._to_refresh.sort()
 
     def release(self, number: int) -> None:
         self._sent = {name: sent for name, sent in self._sent.items() if sent.number != number}
@@ -97,6 +107,7 @@ class Publisher:
             self._in_flight[0][2].done() or len(self._in_flight) > _MAX_IN_FLIGHT
         ):
             self._confirm(*self._in_flight.popleft())
+        self._refresh_some()
         for name in self.pacer.due(self._clock.elapsed_s()):
             try:
                 self._send(name)
@@ -128,6 +139,14 @@ class Publisher:
         for name, seen in undecided.items():
             self._unchecked.setdefault(name, seen)
 
+    def _refresh_some(self) -> None:
+        """A few at a time, so that thousands of dormant experiments do not delay a live one."""
+        self._refreshing = {name for name in self._refreshing if name in self.pacer}
+        while self._to_refresh and len(self._refreshing) < _REFRESHED_AT_ONCE:
+            _, name = self._to_refresh.pop()
+            self._refreshing.add(name)
+            self._again(name)
+
     def _live(self, name: str) -> Custody | None:
         custody = self._custodies.get(shard_of(name, self._shards))
         return custody if custody and custody.live else None
@@ -138,7 +157,8 @@ class Publisher:
 
     def _send(self, name: str) -> None:
         custody = self._live(name)
-        if custody is None or custody.shard is None:
+        # An ending is published once it has been concluded.
+        if custody is None or custody.shard is None or name in custody.shard.ending:
             self.pacer.forget(name)
             return
         number, version = custody.journal.partition, custody.offset - 1
@@ -146,13 +166,13 @@ class Publisher:
         target, key = Partition(self._topic, number), name.encode()
         if decision:
             self.pacer.charge(len(decision.arms))
-            receipt = self._writer.send(target, self._encode(decision), key)
+            receipt = self._writer.send(target, encode(decision, self._format), key)
         else:
             self.pacer.forget(name)
             if name not in self._sent and name not in self._on_topic:
                 return
             receipt = self._writer.send(target, None, key, tombstone_headers(self._epoch, version))
-        self._sent[name] = sent = _Sent(number, version, decision, custody.shard.is_declared(name))
+        self._sent[name] = sent = _Sent(number, version, decision, custody.shard.last_seen_ms(name))
         self._in_flight.append((name, sent, receipt))
         self.published += 1
 

@@ -72,6 +72,7 @@ class Reading:
                 for chunk in chunks:
                     self._packer.add(partition, self.inputs.own[partition], chunk)
                     count += len(chunk.values)
+            self.inputs.own[partition].update_watermarks()
         if fetched:
             self._packer.end_fetch()
         # After a large fetch, see first if another is waiting: each send may wake every worker.

@@ -10,8 +10,9 @@ from consumer.core.commands import Declare
 from consumer.core.events import Events
 from consumer.core.experiment import Declaration, Rules
 from consumer.core.ids import join_ids
-from consumer.core.progress import follow, new_tracks
+from consumer.core.progress import RecentTimes
 from consumer.core.shard import Shard
+from consumer.core.sources import StreamTime
 from consumer.kafka.batches import Batches
 from consumer.kafka.framing import Framer
 from consumer.wire import blocks, journal
@@ -27,12 +28,15 @@ def warm_up() -> None:
     rows = decoder.decode(chunk.values, chunk.times_ms, [0]).rows
     join_ids([rows["key"].copy(), rows["key"].copy()])
     parse_times([""])
-    follow(new_tracks(), rows, 0, 0)
+    times = RecentTimes()
+    times.add(rows.repeat(3), 0, 0)
+    watermark = times.watermark(0)
     events = Events(decoder.experiments.known, decoder.arms.known, rows)
     shard = Shard(Rules())
     for _, record in blocks.split(events, [("", 1)], np.zeros(3, np.int16), 0):
         shard.apply(journal.decode(record))
-    shard.advance(0, 0)
+    shard.advance(StreamTime(watermark, watermark, None))
+    shard.join.impressions.expire(0)
     for declaration in Declaration(("a", "b"), "ucb1"), Declaration(("a",), holdout=0.1):
         shard.apply(Declare("e", declaration))
         shard.decide("e", "", 0, 0)

@@ -32,7 +32,7 @@ class Worker:
         if self.ingest:
             has_backlog = self._clock.elapsed_s() < self.ingest.backlog_until_s
             self.decide.publisher.pacer.has_backlog = has_backlog
-        self.decide.step()
+        self.decide.step(self._feed.decisions if self._feed and self._feed.caught_up else None)
         return True
 
     def step_ingest(self) -> bool:
@@ -78,6 +78,8 @@ class Worker:
             shards=shards,
             lag=ingest.lag if ingest else {},
             records_read=ingest.records_read if ingest else 0,
+            retimed=ingest.odd_times["retimed"] if ingest else 0,
+            straggling=ingest.odd_times["straggling"] if ingest else 0,
             decisions_published=decide.publisher.published,
         )
 

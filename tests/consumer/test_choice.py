@@ -20,6 +20,17 @@ def chooser(weights, name="banner", indexes=None, **fields):
     return Chooser(name, decision(name, arms, version=7, **fields))
 
 
+def with_states(states, **fields):
+    """The arms that are in play share the weight."""
+    share = 1 / list(states.values()).count(None)
+    arms = [
+        ArmDecision(arm, 9, 1, 1, 0.1, 0, 1, 0.5, 0 if state else share, state=state)
+        for arm, state in states.items()
+    ]
+    in_play = tuple(arm for arm, state in states.items() if not state)
+    return Chooser("banner", decision("banner", arms, holdout_arms=in_play, **fields))
+
+
 def served(chooser, arms=None, units=UNITS):
     return [chooser.choose(unit, arms) for unit in units]
 
@@ -100,6 +111,23 @@ def test_an_experiment_without_a_decision_starts_evenly_on_the_arms_offered():
 def test_an_ended_experiment_serves_only_its_arm():
     ended = chooser({"a": 0.0, "b": 1.0}, ended=True, holdout=0.5)
     assert set(served(ended, ("a", "b", "new"))) == {Choice("b", 1.0, 7, False)}
+
+
+@pytest.mark.parametrize("holdout", [None, 0.5])
+def test_a_retired_arm_that_is_on_offer_again_gets_an_even_share(holdout):
+    back = with_states({"a": None, "b": "retired"}, holdout=holdout)
+    assert_shares(served(back, ("a", "b")), {"a": 0.5, "b": 0.5})
+    assert_shares(served(back), {"a": 1})
+
+
+@pytest.mark.parametrize("holdout", [None, 0.5])
+def test_an_arm_that_a_declaration_leaves_out_is_never_served_and_logged_once(holdout, caplog):
+    stray, removed = f"stray {holdout}", f"removed {holdout}"
+    for _ in range(2):
+        declared = with_states({"a": None, removed: "removed"}, declared=True, holdout=holdout)
+        assert_shares(served(declared, ("a", removed, stray)), {"a": 1})
+        assert set(served(declared, (removed, stray))) == {None}
+    assert [record.args[0] for record in caplog.records] == [removed, stray]
 
 
 def documented():

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from consumer import Engine, InputError
+from tests.support.shards import holding_no_spares
 
 
 def test_ucb1_gives_the_documented_decision():
@@ -48,3 +49,34 @@ def test_an_unlisted_arm_keeps_its_counts_and_leaves_the_holdout():
 def test_bad_arguments_are_refused(call):
     with pytest.raises(InputError):
         call(Engine())
+
+
+def test_experiments_whose_arms_and_ids_are_small_numbers_share_nothing():
+    engine = Engine()
+    for number in range(20):
+        engine.impressions(f"e{number}", [0] + [1] * number + [2] * 30, range(31 + number))
+        engine.clicks(f"e{number}", range(1, 4 + number))
+    for number in range(20):
+        found = {a.arm: (a.impressions, a.clicks) for a in engine.decide(f"e{number}").arms}
+        assert found == {"0": (1, 0), "2": (30, 3)} | ({"1": (number, number)} if number else {})
+    assert not any(engine.dropped.values())
+
+
+def test_a_phone_that_is_a_day_fast_expires_nothing():
+    engine, day_ms = Engine(), 86_400_000
+    with holding_no_spares():
+        for hour in range(5):
+            ids, times_ms = np.arange(5000) + 5000 * hour, np.full(5000, hour * 3_600_000)
+            engine.impressions("e", ["a"] * 5000, ids, times_ms)
+            engine.impressions("e", ["phone"] * 3, times_ms=day_ms)
+            engine.clicks("e", arms=["phone"] * 3, times_ms=day_ms)
+            engine.clicks("e", ids, times_ms + 10)
+    assert engine.decide("e").arms[0].clicks == 25_000
+
+
+def test_an_arm_that_is_no_longer_shown_is_retired():
+    engine = Engine(policy="ucb1")
+    engine.impressions("e", ["a", "b"], times_ms=0)
+    for minute in range(0, 90, 5):
+        engine.impressions("e", ["a"] * 200, times_ms=minute * 60_000)
+    assert [(a.state, a.weight) for a in engine.decide("e").arms] == [(None, 1), ("retired", 0)]

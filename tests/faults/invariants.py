@@ -21,15 +21,14 @@ def finish(world):
     """Bring the world to rest with every pending entry expired, and check it."""
     world.pass_time(15)
     last_ms = max(event.time_ms for event in world.events if event.time_ms < YEAR_2099_MS)
-    world.now_ms = max(world.now_ms, last_ms + 2 * WINDOW_MS)
-    for partition in world.inputs:
-        for click, topics in enumerate(
-            [world.settings.impression_topics, world.settings.click_topics]
-        ):
-            if partition.topic in topics:
-                closing = Event(bool(click), "closing", "a", None, last_ms + 2 * WINDOW_MS)
-                world.produce([closing] * 3, [partition])
-    world.settle()
+    # Twice, since a stale event is held from the time of whatever is read beside it.
+    for closing_ms in last_ms + 2 * WINDOW_MS, last_ms + 4 * WINDOW_MS:
+        world.now_ms = max(world.now_ms, closing_ms)
+        sides = world.settings.impression_topics, world.settings.click_topics
+        for partition in world.inputs:
+            for click in (bool(side) for side in (0, 1) if partition.topic in sides[side]):
+                world.produce([Event(click, "closing", "a", None, closing_ms)] * 3, [partition])
+        world.settle()
     check(world)
 
 
@@ -52,9 +51,9 @@ def check(world):
     if managed is not None:
         totals[MANAGED] = {arm: (count, 0, 0.0) for arm, count in managed.items()}
     found = published(world)
-    assert found == {name: arms for name, arms in totals.items() if arms or name == MANAGED}, (
-        f"the last decisions have {found}, and a recount has {totals}"
-    )
+    true = {name: arms for name, arms in totals.items() if arms or name == MANAGED}
+    wrong = {n: (found.get(n), true.get(n)) for n in found | true if found.get(n) != true.get(n)}
+    assert not wrong, f"the last decisions differ from a recount: {wrong}"
     assert not any(shard.join.pending for shard in owned.values()), "entries never expired"
     assert drops(world) == +dropped, f"dropped {drops(world)}, and a recount has {+dropped}"
     letters = {record.value for record in world.logs(LAYOUT.dead_letters)[0].history}

@@ -1,6 +1,6 @@
 """A world in which a seed chooses the traffic, the order of all steps, and the faults."""
 
-from collections import Counter
+from collections import Counter, deque
 from unittest.mock import patch
 
 from msgspec import structs
@@ -9,17 +9,21 @@ from consumer.kafka.log import UnavailableError
 from tests.faults.invariants import MANAGED, check_restorable, finish
 from tests.faults.memory_cluster import Fate
 from tests.faults.mishaps import MISHAPS
-from tests.faults.world import LAYOUT, STAGES, World
-from tests.support.recount import GRACE_MS, WINDOW_MS, Event, traffic
+from tests.faults.world import LAYOUT, STAGES, World, at_small_scale
+from tests.support.recount import GRACE_MS, HOUR_MS, START_MS, WINDOW_MS, Event, traffic
 from tests.support.shards import RULES
 
 TICKS = 24
+LAGGING = "lagging"  # a topic whose events come many ticks after their time
 
 _LAYOUTS = [
     {"impression_topics": ("impressions",), "click_topics": ("clicks",)},
     {"impression_topics": ("impressions",), "click_topics": ("clicks",)},
     {"impression_topics": ("events",), "click_topics": ("events",)},
     {"impression_topics": ("events",), "click_topics": ("clicks", "events")},
+    {"impression_topics": ("impressions", LAGGING), "click_topics": ("clicks",)},
+    {"impression_topics": ("impressions",), "click_topics": ("clicks", LAGGING)},
+    {"impression_topics": ("events", LAGGING), "click_topics": ("events",)},
 ]
 _OTHER_RULES = structs.replace(RULES, defaults=structs.replace(RULES.defaults, policy="ucb1"))
 _RATES = 0.001, 0.003, 0.003  # of a crash, a failure and a freeze, for each call
@@ -39,7 +43,14 @@ class Storm(World):
         rng = self.rng
         for topic in sorted({*self.settings.impression_topics, *self.settings.click_topics}):
             self.kafka.create(topic, rng.randint(1, 3))
-        self._unsent = traffic(seed, 200, span_ms=5 * WINDOW_MS, experiments=2)
+        self._unsent = traffic(
+            seed,
+            200,
+            span_ms=5 * WINDOW_MS,
+            experiments=rng.choice([2, 2, 5, 40]),
+            wrong_clocks=rng.choice([0, 0.02, 0.05]),
+        )
+        self._held_back, self._lag_ticks = deque(), rng.choice([8, 14, TICKS])
         self._batch = len(self._unsent) // (TICKS - 4) + 1
         self.now_ms = max(event.time_ms for event in self._unsent) + GRACE_MS
         # Each seed leaves some faults out, so that the others get to run their course.
@@ -52,14 +63,15 @@ class Storm(World):
 
     def run(self):
         # Small pieces, so that two writers' snapshots can interleave.
-        with patch("consumer.wire.snapshot.PIECE_BYTES", 800), self.feed_on_this_clock():
+        small_pieces = patch("consumer.wire.snapshot.PIECE_BYTES", 800)
+        with small_pieces, at_small_scale(), self.feed_on_this_clock():
             while self._ticks < TICKS:
                 self._tick()
             self._raging = False
             self.trace("the storm is over")
             self.stalled.clear()
             self._staff()
-            self.produce(self._unsent)
+            self._send(self._unsent, lag_ticks=0)
             for log in map(self.kafka.log, self.inputs):
                 if log.transaction is not None:
                     log.finish()
@@ -149,10 +161,29 @@ class Storm(World):
         if batch:
             # Traffic that stops leaves a stale decision uncovered by any later one.
             for name in MANAGED, f"brief-{self._ticks // 5}":
-                batch.append(Event(False, name, rng.choice("ab"), None, batch[-1].time_ms))
-        self.produce(batch)
+                batch.append(Event(False, name, rng.choice("ab"), None, self._true_ms(batch)))
+        self._send(batch, self._lag_ticks)
         if rng.random() < 0.3:
             self.produce_bad(rng.choice(self.inputs), rng.choice(["malformed", "unreadable_batch"]))
+
+    def _send(self, events, lag_ticks):
+        """A third of its side's events go by the lagging topic, if there is one."""
+        sides = self.settings.impression_topics, self.settings.click_topics
+        prompt, late = [at for at in self.inputs if at.topic != LAGGING], []
+        for event in events:
+            if not _has_true_time(event):  # keyed by its phone, so that a burst stays together
+                self.produce([event], [at for at in prompt if at.partition == 0])
+            elif LAGGING in sides[event.click] and self.rng.random() < 1 / 3:
+                late.append(event)
+            else:
+                self.produce([event], prompt)
+        self._held_back.append(late)
+        while len(self._held_back) > lag_ticks:
+            self.produce(self._held_back.popleft(), self.kafka.partitions(LAGGING))
+
+    @staticmethod
+    def _true_ms(events):
+        return max((e.time_ms for e in events if _has_true_time(e)), default=START_MS)
 
     @staticmethod
     def _choose_settings(seed):
@@ -161,6 +192,10 @@ class Storm(World):
             "snapshot_interval_ms": (0, 3_000, 10_000, 10_000, 60_000)[seed % 5],
             **_LAYOUTS[seed % len(_LAYOUTS)],
         }
+
+
+def _has_true_time(event):
+    return abs(event.time_ms - START_MS) < HOUR_MS / 2
 
 
 def _has_task(process):

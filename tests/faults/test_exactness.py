@@ -8,6 +8,7 @@ from consumer.errors import InputError, StateError
 from consumer.kafka.log import Partition
 from consumer.layout import shard_of
 from consumer.wire import decisions
+from consumer.wire.fields import Fields
 from consumer.worker import founding
 from consumer.worker.ingest import Ingest
 from consumer.worker.inputs import Inputs
@@ -119,6 +120,16 @@ def test_offsets_that_the_group_loses_are_committed_again():
     commits.clear()
     world.settle()
     assert commits == before
+
+
+def test_a_change_of_fields_is_logged(caplog):
+    world = running()
+    for fields in Fields(), Fields(typed=True):
+        assert "[fields]" not in caplog.text
+        world.living[0].stop()
+        world.start(fields=fields)
+        world.settle()
+    assert caplog.text.count("last read with other [fields]") == 1
 
 
 def test_a_truncated_input_stops_the_worker():

@@ -55,7 +55,7 @@ def test_the_heap_stops_growing():
     def heap_bytes():
         """What the product has allocated, less the records, which the in-memory Kafka keeps."""
         gc.collect()
-        makers_of_records = "*/wire/envelope.py", "*/worker/publisher.py"
+        makers_of_records = "*/wire/envelope.py", "*/wire/decisions.py", "*/publisher.py"
         filters = [Filter(True, "*/consumer/*"), *(Filter(False, f) for f in makers_of_records)]
         return sum(t.size for t in tracemalloc.take_snapshot().filter_traces(filters).traces)
 

@@ -6,19 +6,23 @@ from contextlib import suppress
 from unittest.mock import patch
 
 import pytest
+from msgspec.structs import replace
 
+from consumer.core.commands import End
+from consumer.core.decision import final
 from consumer.errors import StateError
 from consumer.kafka.log import Partition, UnavailableError
-from consumer.wire import journal, snapshot
+from consumer.layout import shard_of
+from consumer.wire import decisions, journal, snapshot
 from consumer.wire.envelope import Envelope
 from consumer.worker.decide import Decide
 from consumer.worker.recovery import Archive
 from consumer.worker.worker import Worker
 from tests.faults.cuts import Cut, fails_without
-from tests.faults.invariants import check_restorable, finish
+from tests.faults.invariants import check_restorable, finish, owned_shards, published
 from tests.faults.memory_cluster import MemoryCluster
 from tests.faults.world import LAYOUT, World
-from tests.support.recount import traffic
+from tests.support.recount import Event, recount, traffic
 from tests.support.shards import new_shard, stored
 
 EVENTS = traffic(seed=0, count=900)
@@ -163,10 +167,10 @@ def test_a_journal_that_ends_before_its_snapshot_stops_the_worker():
 
 
 def from_a_later_release(record):
-    return record[:4] + b"\x02" + record[5:]
+    return record[:4] + b"\x03" + record[5:]
 
 
-VERSION_CHECK = Cut(Envelope.open, "version != self.version", "False")
+VERSION_CHECK = Cut(Envelope.open, "not 1 <= version <= VERSION", "False")
 
 
 @fails_without(
@@ -178,7 +182,7 @@ def test_a_journal_of_an_unknown_format_stops_the_worker():
     log = world.kafka.log(JOURNAL)
     assert journal.decode(log.history[0].value)
     log.append(from_a_later_release(log.history[0].value))
-    assert_stops_and_writes_nothing(world, "journal format version 2")
+    assert_stops_and_writes_nothing(world, "journal format version 3")
 
 
 @fails_without(the_version_check=VERSION_CHECK)
@@ -186,7 +190,7 @@ def test_a_snapshot_of_an_unknown_format_stops_the_worker():
     world = trimmed_world()
     log = world.kafka.log(SNAPSHOTS)
     log.append(from_a_later_release(log.history[0].value))
-    assert_stops_and_writes_nothing(world, "snapshot format version 2")
+    assert_stops_and_writes_nothing(world, "snapshot format version 3")
 
 
 def test_a_journal_created_again_stops_the_worker():
@@ -210,3 +214,65 @@ def test_counts_are_exact_where_nothing_may_be_trimmed():
         process.kill()
     world.start()
     finish(world)
+
+
+def test_a_shard_that_cannot_be_restored_stops_no_other_and_fails_the_health_check():
+    world = World(shards=2)
+    world.now_ms = EVENTS[-1].time_ms
+    process = world.start()
+    world.produce(EVENTS[:300])
+    world.settle()
+    process.stop()
+    world.produce(EVENTS[300:])
+    readable = world.kafka.log
+
+    def leaderless(partition):
+        if partition == SNAPSHOTS:
+            raise UnavailableError("it has no leader")
+        return readable(partition)
+
+    with patch.object(world.kafka, "log", leaderless):
+        process = world.start()
+        for _ in range(60):
+            world.turn(2)
+    others = {name: arms for name, arms in recount(EVENTS)[0].items() if shard_of(name, 2) == 1}
+    assert others and others.items() <= published(world).items()
+    assert "ucb.journal[0] has been stuck" in process.worker.view().problem
+    finish(world)
+    assert process.worker.view().problem is None
+
+
+def test_after_a_restart_live_experiments_are_published_before_dormant_ones():
+    world = World()
+    process = world.start()
+    world.produce(Event(False, f"dormant {n}", "a", None, world.now_ms) for n in range(3_000))
+    world.pass_time(30 * 86_400)
+    world.produce([Event(False, "today", "a", None, world.now_ms)])
+    world.settle()
+    assert process.worker.owned()[0].experiment == "today"
+    process.stop()
+    log = world.logs(LAYOUT.decisions)[shard_of("today", 2)]
+    before = log.end
+    world.start()
+    world.settle()
+    assert [record.key for record in log.history[before:]].index(b"today") < 100
+
+
+def test_an_ending_that_was_published_but_never_concluded_keeps_its_arm():
+    """As format version 1 leaves it, if no snapshot has followed."""
+    world = World(shards=1)
+    process = world.start()
+    world.produce([Event(click, "e", "leader", None, world.now_ms) for click in (False, True)])
+    world.produce([Event(False, "e", "other", None, world.now_ms)] * 9)
+    world.settle()
+    process.stop()
+    world.command(End("e"))
+    log = world.logs(LAYOUT.decisions)[0]
+    last = replace(
+        decisions.decode(log.history[-1].value), version=world.kafka.log(JOURNAL).end - 1
+    )
+    log.append(decisions.encode(final(last, "other"), "msgpack"), b"e")
+    world.start()
+    world.settle()
+    assert owned_shards(world)[0].ended["e"].best_arm == "other"
+    assert decisions.decode(log.history[-1].value).version > last.version

@@ -1,16 +1,19 @@
 """Counts do not depend on when, or in what order, the input is read. `finish` recounts them."""
 
+from unittest.mock import patch
+
 import pytest
 from msgspec import structs
 
-from consumer.core.progress import follow
+from consumer.core import progress
 from consumer.core.sources import Sources
 from consumer.kafka.log import Partition
+from consumer.worker.cursor import Cursor
 from consumer.worker.inputs import Inputs
 from tests.faults.cuts import Cut, fails_without
 from tests.faults.invariants import finish, owned_shards, published
 from tests.faults.world import World
-from tests.support.recount import START_MS, WINDOW_MS, YEAR_2099_MS, Event, traffic
+from tests.support.recount import HOUR_MS, START_MS, WINDOW_MS, YEAR_2099_MS, Event, traffic
 from tests.support.shards import RULES
 
 HOURS = traffic(seed=1, count=6_000, span_ms=180 * WINDOW_MS)
@@ -57,7 +60,7 @@ def test_hours_of_backlog_count_as_they_did_live(topics):
     for world in live, late:
         finish(world)
         assert len(published(world)) > 5
-    assert published(late)["experiment-0"] == published(live)["experiment-0"]
+    assert published(late)[HOURS[0].experiment] == published(live)[HOURS[0].experiment]
 
 
 @pytest.mark.parametrize("last", ["impressions", "clicks"])
@@ -74,7 +77,7 @@ def test_one_side_of_a_backlog_is_read_whole_before_the_other(last):
 
 
 @fails_without(
-    pausing=Cut(Inputs.too_far_ahead, "if not fronts_ms:", "if True:"),
+    pausing=Cut(Inputs.too_far_ahead, "if not times_ms:", "if True:"),
     pausing_for_other_workers=Cut(Inputs.too_far_ahead, "self._all.items()", "self.own.items()"),
 )
 def test_a_backlog_fits_in_memory_when_a_slow_worker_has_the_clicks():
@@ -95,7 +98,7 @@ def test_impressions_and_clicks_are_read_live_by_different_workers():
     assert sorted(map(sorted, sides)) == [["clicks"], ["impressions"]]
 
 
-@fails_without(lifting=Cut(Inputs.survey, "self._lift()", "pass"))
+@fails_without(lifting=Cut(Inputs.survey, "self._lift(now_s)", "pass"))
 def test_an_empty_or_quiet_partition_does_not_hold_stream_time():
     for early in 0, 300:
         world = started()
@@ -137,7 +140,7 @@ def test_an_open_transaction_holds_stream_time():
 
 
 @fails_without(
-    keeping_the_sides_apart=Cut(Inputs._lift, ", axis=0)", ").repeat(2)"),
+    waiting_for_the_silent_side=Cut(Sources.stream_time, "_slowest(topics.", "leading(topics."),
     exempting_silent_partitions=Cut(Inputs.too_far_ahead, " if self._behind(at)", ""),
 )
 def test_one_sides_producer_is_down_for_many_windows():
@@ -201,7 +204,10 @@ def with_wild_times(time_ms, burst):
     return sent, meant
 
 
-def assert_wild_times_change_nothing(time_ms, burst):
+@pytest.mark.parametrize("burst", [1, 30])
+@pytest.mark.parametrize("time_ms", [0, YEAR_2099_MS], ids=["1970", "2099"])
+def test_wild_times_change_no_count(time_ms, burst, small_scale):
+    small_scale.enter_context(patch.object(progress, "VOTERS", 1024))  # the burst is a short one
     sent, meant = with_wild_times(time_ms, burst)
     live, late = started(), with_backlog(sent)
     live.play(sent)
@@ -211,16 +217,12 @@ def assert_wild_times_change_nothing(time_ms, burst):
         finish(world)
 
 
-@pytest.mark.parametrize("burst", [1, 30])
-@pytest.mark.parametrize("time_ms", [0, YEAR_2099_MS], ids=["1970", "2099"])
-def test_wild_times_change_no_count(time_ms, burst):
-    assert_wild_times_change_nothing(time_ms, burst)
-
-
 @fails_without(
-    ignoring_the_future=Cut(follow, "now_ms + grace_ms", "1 << 62"),
+    ignoring_the_future=Cut(progress._add, "now_ms + grace_ms", "1 << 62"),
     counting_it_at_the_partitions_progress=Cut(
-        follow, "first_sane_ms if progress == UNKNOWN else progress", "now_ms"
+        progress._add,
+        "_median_of_three(rings[side], count, 1) if count else first_sane_ms",
+        "now_ms",
     ),
 )
 def test_a_burst_from_the_future_joins_events_with_true_times():
@@ -233,19 +235,90 @@ def test_a_burst_from_the_future_joins_events_with_true_times():
     finish(world)
 
 
-@fails_without(a_running_maximum=Cut(follow, "max(progress, min(", "max(UNKNOWN, min("))
-def test_a_burst_from_1970_does_not_turn_progress_back():
-    assert_wild_times_change_nothing(0, 30)
+def two_days_with(wrong_clocks, seed):
+    return traffic(seed, 8_000, span_ms=48 * HOUR_MS, wrong_clocks=wrong_clocks)
+
+
+def count_as_a_backlog(events, **settings):
+    world = with_backlog(events, inputs={"impressions": 1, "clicks": 1}, **settings)
+    world.now_ms += 4 * 24 * HOUR_MS
+    world.start()
+    finish(world)
+    return world
+
+
+OUTVOTING = Cut(
+    progress.RecentTimes.watermark, "int(votes[voters // _OUTVOTED])", "int(votes.max())"
+)
+
+
+@fails_without(outvoting=OUTVOTING)
+def test_one_phone_that_is_a_day_fast_costs_nobody_a_click():
+    events = two_days_with(0, seed=3)
+    for at in range(500, 4_000, 500):
+        ahead_ms = events[at].time_ms + 24 * HOUR_MS
+        events[at:at] = [Event(c, "phone", "a", None, ahead_ms) for c in [False, True] * 3]
+    count_as_a_backlog(events)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_many_wrong_clocks_cost_no_click_and_little_memory(seed):
+    world = count_as_a_backlog(
+        two_days_with(0.02, seed), rules=structs.replace(RULES, max_pending=3_000)
+    )
+    assert not any(shard.join.evicted for shard in owned_shards(world).values())
+
+
+def play_with_a_laggard(world, click, laggards):
+    """Half of one side's events reach these partitions two hours late."""
+    events = traffic(seed=4, count=5_000, span_ms=4 * HOUR_MS)
+    prompt = [at for at in world.inputs if at not in laggards]
+    lags = [event.click == click and number % 2 for number, event in enumerate(events)]
+    arrivals = sorted(
+        zip(events, lags, strict=True), key=lambda pair: pair[0].time_ms + 2 * HOUR_MS * pair[1]
+    )
+    for start in range(0, len(arrivals), 100):
+        for event, is_late in arrivals[start : start + 100]:
+            world.now_ms = max(world.now_ms, event.time_ms + 2 * HOUR_MS * is_late)
+            world.produce([event], laggards if is_late else prompt)
+        world.turn()
 
 
 @fails_without(
-    the_least_of_three=Cut(follow, "min(row.time_ms, last, before)", "row.time_ms"),
+    keeping_topics_apart=Cut(
+        Inputs._lift, "leaders[partition.topic]", "leaders['impressions'] | leaders['clicks']"
+    )
 )
-def test_single_times_that_are_wrong_but_past_move_nothing():
-    events = list(MINUTES)
-    for click in False, True:
-        events.insert(200, Event(click, "wild", "a", None, START_MS + 100 * WINDOW_MS))
-    world = started()
-    world.now_ms += 200 * WINDOW_MS
-    world.play(events)
+def test_a_topic_that_runs_two_hours_behind_loses_nothing():
+    for click, side in enumerate(["impression_topics", "click_topics"]):
+        topics = {side: (["impressions", "clicks"][click], "late")}
+        world = started(inputs={"impressions": 2, "clicks": 2, "late": 2}, **topics)
+        play_with_a_laggard(world, click, world.kafka.partitions("late"))
+        finish(world)
+
+
+@fails_without(raising_only_the_quiet=Cut(Cursor.catch_up, "self.times.is_quiet(side)", "True"))
+def test_a_partition_that_falls_behind_its_topic_loses_nothing():
+    world = started(inputs={"impressions": 2, "clicks": 1})
+    behind, other, clicks = *world.kafka.partitions("impressions"), Partition("clicks", 0)
+    slow = [event for event in MINUTES if not event.click][::2]
+    rest = [event for event in MINUTES if event not in slow]
+    slow = [event for event in MINUTES if event in slow]
+    world.now_ms = MINUTES[-1].time_ms + WINDOW_MS
+    while slow:
+        world.produce(slow[:10], [behind])
+        world.produce(rest[:50], [other, clicks])
+        slow, rest = slow[10:], rest[50:]
+        world.turn()
     finish(world)
+
+
+def test_stragglers_and_replaced_times_are_counted():
+    world = started()
+    world.play(MINUTES[:1_000])
+    world.produce(
+        [Event(False, "e", "a", None, t) for t in [START_MS - HOUR_MS, *[YEAR_2099_MS] * 2]]
+    )
+    world.settle()
+    view = world.living[0].worker.view()
+    assert (view.straggling, view.retimed) == (1, 2)

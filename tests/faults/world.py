@@ -21,12 +21,19 @@ from consumer.worker.worker import Worker
 from tests.faults.memory_cluster import Fate, MemoryCluster, Network
 from tests.faults.memory_kafka import MemoryKafka
 from tests.support.recount import START_MS, YEAR_2099_MS
-from tests.support.shards import RULES
+from tests.support.shards import RULES, holding_no_spares
 
 STAGES = "decide", "ingest", "feed"
 SESSION_S = 8
 INPUTS = {"impressions": 3, "clicks": 2}
 LAYOUT = Layout("ucb")
+
+
+@contextmanager
+def at_small_scale():
+    """So that a few hundred events meet what only millions would: votes that close, and expiry."""
+    with holding_no_spares(), patch("consumer.core.progress.VOTERS", 64):
+        yield
 
 
 class Crash(BaseException):
@@ -210,7 +217,7 @@ class World:
         while self.in_flight:
             self.in_flight.pop(0).land()
 
-    def settle(self, seconds=2.0, limit=500):
+    def settle(self, seconds=5.0, limit=500):
         """Run until the workers have nothing more to write."""
         quiet = 0
         for _ in range(limit):
@@ -219,7 +226,7 @@ class World:
             self.turn(seconds)
             calm = self.kafka.writes == writes and self.living == self.processes
             quiet = quiet + 1 if calm else 0
-            if quiet == 3:
+            if quiet == 4:
                 return
         raise AssertionError("the workers never came to rest")
 

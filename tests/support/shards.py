@@ -1,10 +1,12 @@
 """Shards and journal records made by hand, from the events of `recount`."""
 
+from unittest.mock import patch
+
 import msgpack
 import msgspec
 import numpy as np
 
-from consumer.core.commands import Configure, Progress, Report
+from consumer.core.commands import Configure, Progress, Report, Watermark
 from consumer.core.events import CLICK, ROW, Events
 from consumer.core.experiment import Config, Rules
 from consumer.core.ids import hash_ids
@@ -49,7 +51,13 @@ def give(shard, events):
 
 
 def report(time_ms):
-    return Report(0, {"source": Progress(None, {"impressions": time_ms, "clicks": time_ms})})
+    watermarks = dict.fromkeys(["impressions", "clicks"], Watermark(time_ms, time_ms))
+    return Report(0, {"source": Progress(None, watermarks)})
+
+
+def holding_no_spares():
+    """Or a test of a few thousand events would never see an entry expire."""
+    return patch("consumer.core.join.SPARE_ENTRIES", 0)
 
 
 def decisions(shard):

@@ -2,8 +2,6 @@
 
 import math
 import sys
-from collections.abc import Mapping
-from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -71,24 +69,6 @@ class Tally:
         shard = self.shard[0]
         shard["impressions_ms"] = NEVER if impressions_ms is None else impressions_ms
         shard["clicks_ms"] = NEVER if clicks_ms is None else clicks_ms
-
-    def state(self) -> dict[str, NDArray[Any]]:
-        return {
-            f"{name}.{field}": table[field].copy()
-            for name, table in vars(self).items()
-            for field in table.dtype.names
-        }
-
-    @classmethod
-    def from_state(cls, state: Mapping[str, NDArray[Any]]) -> Self:
-        tally = cls()
-        for name, empty in vars(tally).items():
-            fields = {field: state[f"{name}.{field}"] for field in empty.dtype.names}
-            table = np.zeros(max(map(len, fields.values())), empty.dtype)
-            for field, values in fields.items():
-                table[field] = values
-            setattr(tally, name, table)
-        return tally
 
 
 @kernel

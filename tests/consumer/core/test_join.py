@@ -4,7 +4,13 @@ import random
 import pytest
 
 from tests.support.recount import GRACE_MS, START_MS, WINDOW_MS, Event, recount, totals_of, traffic
-from tests.support.shards import decisions, give, new_shard, report
+from tests.support.shards import decisions, give, holding_no_spares, new_shard, report
+
+
+@pytest.fixture
+def no_spares():
+    with holding_no_spares():
+        yield
 
 
 def shown(id_, at_ms, arm="a"):
@@ -26,7 +32,7 @@ def assert_matches_recount(shard, events):
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_any_order_of_arrival_gives_the_recount(seed):
+def test_any_order_of_arrival_gives_the_recount(seed, no_spares):
     events = traffic(seed, 2000)
     rng = random.Random(seed)
     rng.shuffle(events)
@@ -38,7 +44,7 @@ def test_any_order_of_arrival_gives_the_recount(seed):
 
 
 @pytest.mark.parametrize("seed", range(10))
-def test_expiry_on_the_heels_of_the_events_changes_no_count(seed):
+def test_expiry_on_the_heels_of_the_events_changes_no_count(seed, no_spares):
     events = traffic(seed, 3000)
     shard, most_held = new_shard(), 0
     for start in range(0, len(events), 20):
@@ -58,7 +64,7 @@ def test_an_id_used_again_after_the_window_is_a_new_impression_in_any_order():
         assert totals_of(decisions(shard)) == {"e": {"a": (1, 1, 1.0), "b": (1, 1, 7.0)}}
 
 
-def test_the_earliest_of_an_impressions_repeats_dates_it_in_any_order():
+def test_the_earliest_of_an_impressions_repeats_dates_it_in_any_order(no_spares):
     events = [shown(1, 0), shown(1, 3 * GRACE_MS), clicked(1, 5), clicked(1, 4 * GRACE_MS)]
     for order in itertools.permutations(events):
         shard = new_shard()
@@ -78,6 +84,18 @@ def test_a_late_click_is_named_at_once_and_an_orphan_at_expiry():
     assert (shard.dropped["late_click"], shard.dropped["unmatched_click"]) == (1, 0)
     shard.apply(report(START_MS + 10 * WINDOW_MS))
     assert (shard.dropped["late_click"], shard.dropped["unmatched_click"]) == (1, 1)
+
+
+def test_while_little_is_held_a_straggler_still_joins():
+    shard = new_shard()
+    give(shard, [shown(1, 0), clicked(2, 5)])
+    shard.apply(report(START_MS + 100 * WINDOW_MS))
+    give(shard, [clicked(1, 5), shown(2, 0), shown(1, 0)])
+    assert totals_of(decisions(shard)) == {"e": {"a": (2, 2, 2.0)}}
+    # The counter cannot fall, so the next click that is given up does not raise it.
+    give(shard, [clicked(3, 5)])
+    shard.apply(report(START_MS + 100 * WINDOW_MS))
+    assert shard.dropped["unmatched_click"] == 1
 
 
 def test_at_the_memory_limit_the_oldest_go_first():

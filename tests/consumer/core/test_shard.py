@@ -4,17 +4,27 @@ import msgspec
 import pytest
 
 from consumer.core import limits
-from consumer.core.commands import Declare, Delete, End
+from consumer.core.commands import Conclude, Declare, Delete, End, Retire
 from consumer.core.experiment import DAY_MS, HOUR_MS, MINUTE_MS, Config, Declaration
+from consumer.core.retirement import Retirement
+from consumer.core.stats import policy
 from consumer.wire import journal
-from consumer.wire.blocks import MAX_RECORD_BYTES
-from consumer.wire.decisions import ENCODERS
+from consumer.wire.decisions import ENCODERS, decode, encode
 from tests.support.recount import START_MS, Event, totals_of, traffic
 from tests.support.shards import block_records, decisions, give, new_shard, report, restored, stored
 
 
 def impressions(arms, at_ms=0, experiment="e"):
     return [Event(False, experiment, arm, None, START_MS + at_ms) for arm in arms]
+
+
+def conclusion(shard, name):
+    return Conclude(shard.roster.experiments[name].serial, shard.decide(name, "", 0, 0))
+
+
+def review(shard, retirement, at_ms):
+    for record in retirement.review(shard, START_MS + at_ms):
+        shard.apply(record)
 
 
 def weights(shard, experiment="e"):
@@ -27,7 +37,7 @@ def test_a_shard_restored_at_every_step_equals_one_that_never_stopped(seed):
     events = traffic(seed, 4000, experiments=4)
     steady, restarted = (new_shard(max_pending=400, arm_timeout_ms=8000) for _ in range(2))
     for start in range(0, len(events), 200):
-        name = f"experiment-{rng.randrange(4)}"
+        name = rng.choice(events).experiment
         declaration = Declaration(("a", "z"), window_ms=rng.choice([None, HOUR_MS]), holdout=0.1)
         commands = [
             *map(journal.decode, block_records(events[start : start + 230], first_offset=start)),
@@ -75,6 +85,7 @@ def test_an_ended_experiment_keeps_about_a_kilobyte():
         for number in range(count):
             give(shard, impressions("abcde" * 20, experiment=f"test-{number}"))
             shard.apply(End(f"test-{number}"))
+            shard.apply(conclusion(shard, f"test-{number}"))
         assert not shard.roster.experiments
         return sum(map(len, stored(shard)))
 
@@ -100,24 +111,25 @@ def test_repeated_rows_do_not_bring_a_deleted_experiment_back():
 
 @pytest.mark.parametrize("step_ms", [MINUTE_MS, 2 * HOUR_MS])
 def test_a_withdrawn_arm_is_retired_until_it_is_seen_again(step_ms):
-    shard = new_shard(defaults=Config("ucb1"))
+    shard, retirement = new_shard(defaults=Config("ucb1")), Retirement()
     give(shard, impressions("ab"))
     for at_ms in range(step_ms, 2 * HOUR_MS + 1, step_ms):
         give(shard, impressions("a" * 100, at_ms))
-        shard.apply(report(START_MS + at_ms))
+        review(shard, retirement, at_ms)
         assert at_ms >= HOUR_MS or weights(shard)["b"] == 1
     assert weights(shard) == {"a": 1, "b": 0}
+    assert [arm.state for arm in shard.decide("e", "", 0, 0).arms] == [None, "retired"]
     give(shard, impressions("b", 2 * HOUR_MS))
     assert weights(shard) == {"a": 0, "b": 1}
 
 
 def test_an_arm_that_its_weight_never_called_for_is_not_retired():
-    shard = new_shard(defaults=Config("ucb1"))
+    shard, retirement = new_shard(defaults=Config("ucb1")), Retirement()
     give(shard, impressions("b" * 5000))
     for at_ms in range(0, 3 * HOUR_MS, 5 * MINUTE_MS):
         good = impressions("a" * 100, at_ms)
         give(shard, good + [event._replace(click=True) for event in good])
-        shard.apply(report(START_MS + at_ms))
+        review(shard, retirement, at_ms)
     give(shard, [Event(True, "e", "b", None, START_MS)] * 6000)
     assert weights(shard) == {"a": 0, "b": 1}
 
@@ -156,4 +168,75 @@ def test_a_flood_of_arms_leaves_a_decision_that_kafka_takes_and_room_to_declare(
     fields = dict.fromkeys(["reward", "mean", "lower", "upper", "index", "weight"], widest)
     fields |= {"impressions": 2**62, "clicks": 2**62}
     arms = [msgspec.structs.replace(arm, **fields) for arm in decision.arms]
-    assert len(ENCODERS["json"](msgspec.structs.replace(decision, arms=arms))) < MAX_RECORD_BYTES
+    assert (
+        len(ENCODERS["json"](msgspec.structs.replace(decision, arms=arms)))
+        < limits.MAX_RECORD_BYTES
+    )
+
+
+@pytest.mark.parametrize("format_", ENCODERS)
+def test_a_decision_too_large_for_kafka_leaves_out_the_arms_out_of_play(format_):
+    shard = new_shard()
+    arms = tuple(f"{number:0500}" for number in range(limits.MAX_ARMS))
+    for listed in arms, arms[1:]:
+        shard.apply(Declare("e", Declaration(listed, holdout=0.1)))
+    value = encode(shard.decide("e", "", 0, 0), format_)
+    assert len(value) <= limits.MAX_RECORD_BYTES
+    assert tuple(arm.arm for arm in decode(value).arms) == arms[1:]
+
+
+def test_the_fold_never_asks_the_policy(monkeypatch):
+    shard = new_shard(arm_timeout_ms=1000)
+    give(shard, impressions("ab", experiment="over"))
+    shard.apply(End("over"))
+    concluded = conclusion(shard, "over")
+    monkeypatch.delattr(policy, "decide")
+    give(shard, impressions("ab") + impressions("a" * 500, HOUR_MS))
+    for record in report(START_MS + DAY_MS), Retire("e", "b", 2), End("e"), concluded:
+        shard.apply(record)
+    assert (list(shard.ending), list(shard.ended)) == (["e"], ["over"])
+
+
+def test_a_retirement_that_an_impression_has_overtaken_is_passed_over():
+    shard = new_shard()
+    give(shard, impressions("abab"))
+    shard.apply(Retire("e", "b", 2))
+    assert [arm.state for arm in shard.decide("e", "", 0, 0).arms] == [None, None]
+
+
+def test_a_conclusion_of_an_earlier_experiment_with_the_name_is_passed_over():
+    shard = new_shard()
+    give(shard, impressions("a"))
+    shard.apply(End("e"))
+    stale = conclusion(shard, "e")
+    shard.apply(Delete("e"))
+    give(shard, impressions("b"))
+    for record in End("e"), stale:
+        shard.apply(record)
+    assert weights(shard) == {"b": 1}
+
+
+def test_clicks_with_ids_start_no_experiment_and_yet_wait_for_one():
+    shard = new_shard()
+    give(shard, [Event(True, name, None, "1", START_MS) for name in ("e", "typo")])
+    assert shard.names() == []
+    give(shard, [Event(False, "e", "a", "1", START_MS)])
+    assert totals_of(decisions(shard)) == {"e": {"a": (1, 1, 1.0)}}
+
+
+def test_an_experiment_that_has_had_only_clicks_without_ids_has_a_decision():
+    shard = new_shard()
+    give(shard, [Event(True, "e", "a", None, START_MS)])
+    assert totals_of(decisions(shard)) == {"e": {"a": (0, 1, 1.0)}}
+
+
+def test_dormant_experiments_make_way_and_are_named_when_they_must_go(monkeypatch):
+    monkeypatch.setattr(limits, "MAX_LEARNT_EXPERIMENTS", 3)
+    monkeypatch.setattr(limits, "MAX_KEPT_EXPERIMENTS", 7)
+    shard = new_shard()
+    for week in range(3):
+        for number in range(4):
+            give(shard, impressions("ab", week * 7 * DAY_MS + number, f"{week}-{number}"))
+    assert sorted(shard.names()) == ["0-2", "1-0", "1-1", "1-2", "2-0", "2-1", "2-2"]
+    assert shard.take_forgotten() == [("0-0", 2), ("0-1", 2)]
+    assert (shard.forgotten, shard.dropped["too_many_experiments"]) == (2, 6)

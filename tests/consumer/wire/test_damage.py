@@ -3,12 +3,13 @@
 import random
 
 import pytest
-from crc32c import crc32c
 
 from consumer.core.commands import Declare, End, Limit, Skip
 from consumer.core.experiment import Declaration
+from consumer.core.limits import MAX_RECORD_BYTES
 from consumer.errors import StateError
-from consumer.wire import blocks, journal, snapshot
+from consumer.wire import journal, snapshot
+from consumer.wire.envelope import checksum
 from tests.support.damage import damaged
 from tests.support.recount import START_MS, Event, traffic
 from tests.support.shards import block_records, decisions, give, new_shard, report, restored, stored
@@ -36,7 +37,7 @@ def snapshot_records():
 def resealed(record, rng):
     """Damaged behind a right checksum, as only a faulty writer could leave it."""
     body = damaged(record[HEADER_BYTES:], rng)
-    return record[:5] + crc32c(body).to_bytes(4) + body
+    return record[:5] + checksum(record[4], body).to_bytes(4) + body
 
 
 @pytest.mark.parametrize(
@@ -84,14 +85,14 @@ def test_pending_entries_damaged_behind_their_checksum_are_refused_or_harmless()
 @pytest.mark.parametrize("envelope", [journal.ENVELOPE, snapshot.ENVELOPE])
 def test_an_unknown_version_is_named(envelope):
     record = bytearray(envelope.seal({}))
-    record[4] = 2
-    with pytest.raises(StateError, match="format version 2 is unknown"):
+    record[4] = 3
+    with pytest.raises(StateError, match="format version 3 is unknown"):
         envelope.open(bytes(record))
 
 
 def test_blocks_of_long_names_are_split_until_kafka_takes_them():
     events = [Event(False, "e", f"{number:0512}", None, START_MS) for number in range(5000)]
     records = block_records(events)
-    assert max(map(len, records)) <= blocks.MAX_RECORD_BYTES
+    assert max(map(len, records)) <= MAX_RECORD_BYTES
     offsets = [journal.decode(record).events.rows["offset"].tolist() for record in records]
     assert [offset for some in offsets for offset in some] == list(range(5000))

@@ -13,8 +13,8 @@ from consumer.core.experiment import Rules
 from consumer.core.shard import Shard
 from consumer.layout import shard_of
 from consumer.wire import charter, journal, snapshot
-from tests.support.recount import Event, recount, totals_of
-from tests.support.shards import decisions, give, restored
+from tests.support.recount import GRACE_MS, Event, recount, totals_of
+from tests.support.shards import decisions, give, restored, stored
 
 FORMATS = Path(__file__).with_name("formats")
 
@@ -58,6 +58,15 @@ def test_it_opens_whole(sample, opened):
 
 
 def test_the_charter_opens_and_its_routing_is_unchanged(sample):
-    stored = charter.decode(sample["charter"])
-    assert stored == charter.Charter("epoch", 8, "crc32", "banner", {"source": 12})
+    assert charter.decode(sample["charter"]) == charter.Charter(
+        "epoch", 8, "crc32", "banner", {"source": 12}
+    )
     assert shard_of("123456789", 1024) == 0xCBF43926 % 1024  # CRC-32's published check value
+
+
+def test_clicks_that_were_waiting_in_a_snapshot_still_find_their_impressions(sample):
+    shard = restored(stored(restored(sample["snapshot"])))
+    assert shard.join.clicks.live
+    clicks = [Event(*fields) for fields in sample["events"] if fields[0]]
+    give(shard, [c._replace(click=False, arm="a", time_ms=c.time_ms + GRACE_MS) for c in clicks])
+    assert not shard.join.clicks.live

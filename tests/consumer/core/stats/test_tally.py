@@ -7,6 +7,7 @@ from consumer.core.events import CLICK, NO_DELAY, OUTCOME
 from consumer.core.experiment import Config
 from consumer.core.stats.policy import decide
 from consumer.core.stats.tally import Tally
+from consumer.wire import statistics
 
 CONFIGS = [Config(), Config(half_life_ms=500, holdout=0.1), Config("ucb1", min_weight=0.1)]
 ARMS = 6
@@ -51,7 +52,7 @@ def decisions(tally, active=(True,) * ARMS):
 
 
 def contents(tally):
-    return {name: array.tobytes() for name, array in tally.state().items()}
+    return statistics.store(tally)
 
 
 def test_totals_equal_a_recount_and_periods_lose_nothing():
@@ -77,7 +78,7 @@ def test_batch_sizes_do_not_matter():
 def test_a_restored_tally_carries_on_alike_and_deciding_changes_nothing():
     rows = outcomes(2, 120_000)
     first = feed(opened(), rows[:60_000])
-    restored = Tally.from_state(first.state())
+    restored = statistics.restore(statistics.store(first))
     decisions(first)
     assert contents(feed(first, rows[60_000:])) == contents(feed(restored, rows[60_000:]))
     assert decisions(first) == decisions(restored)

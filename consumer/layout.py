@@ -3,7 +3,7 @@
 import zlib
 from dataclasses import dataclass
 
-from consumer.kafka.log import TopicSpec
+from consumer.kafka.log import MAX_MESSAGE_BYTES, TopicSpec
 
 ROUTING = "crc32"
 
@@ -11,7 +11,7 @@ ROUTING = "crc32"
 KEEP_ALL = {"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
 KEEP_NEWEST = {"cleanup.policy": "compact"}
 
-_COMMON = {"unclean.leader.election.enable": "false", "max.message.bytes": "1048588"}
+_COMMON = {"unclean.leader.election.enable": "false", "max.message.bytes": str(MAX_MESSAGE_BYTES)}
 
 
 def shard_of(experiment: str, shards: int) -> int:
@@ -67,5 +67,5 @@ class Layout:
             self.snapshots: TopicSpec(shards, trimmed),
             self.charter: TopicSpec(1, _COMMON | KEEP_ALL),
             self.decisions: TopicSpec(shards, compacted),
-            self.dead_letters: TopicSpec(1, _COMMON),
+            self.dead_letters: TopicSpec(1, _COMMON | {"cleanup.policy": "delete"}),
         }

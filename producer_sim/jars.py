@@ -14,6 +14,10 @@ KAFKA_VERSION = "4.4.0"
 LOGGER = "org.slf4j:slf4j-simple:1.7.36"
 
 
+def kafka_class_path(version: str) -> str:
+    return class_path(f"Apache Kafka {version}", f"org.apache.kafka:kafka_2.13:{version}", LOGGER)
+
+
 @cache
 def class_path(title: str, *coordinates: str) -> str:
     """The artifacts and all that they depend on, as Java's -cp takes them."""

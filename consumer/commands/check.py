@@ -44,15 +44,16 @@ def check(settings: Settings, arguments: Namespace) -> int:
 
     # Events that are not read cannot join, so that would be the same problem again.
     problems = list(_parse_problems(samples)) or list(_join_problems(found))
-    if problems or not found.impressions_with_id:
-        suggestion = _suggestion(sampler, samples, settings)
-        for problem in problems:
-            print(f"Problem: {problem}")
-        if suggestion:
-            lines = "\n".join(map(printable, suggestion.splitlines()))
-            print(f"These settings seem to fit your events:\n\n{lines}")
-        if problems or suggestion:
-            return 1
+    is_misread = problems or not found.impressions_with_id
+    suggestion = _suggestion(sampler, samples, settings) if is_misread else ""
+    problems = [*_compaction_problems(samples), *problems]
+    for problem in problems:
+        print(f"Problem: {problem}")
+    if suggestion:
+        lines = "\n".join(map(printable, suggestion.splitlines()))
+        print(f"These settings seem to fit your events:\n\n{lines}")
+    if problems or suggestion:
+        return 1
     print("The input looks right.")
     return 0
 
@@ -94,6 +95,18 @@ def _describe_rates(found: Rates) -> str:
     if found.short and found.unmatched:
         lines.append("  The sample is shorter than `window`, so slow clicks look unmatched.")
     return "\n".join(lines)
+
+
+def _compaction_problems(samples: Mapping[str, TopicSample]) -> Iterator[str]:
+    for name, sample in samples.items():
+        if sample.gaps:
+            loss = f"has removed {sample.gaps:,} of the last {sample.gaps + sample.records:,}"
+            yield f"compaction {loss} records of {name}. Its cleanup.policy must be delete."
+        elif sample.compacted:
+            yield (
+                f"{name} is compacted, so Kafka may remove events that share a key before a "
+                "worker has read them. Set cleanup.policy=delete on it."
+            )
 
 
 def _parse_problems(samples: Mapping[str, TopicSample]) -> Iterator[str]:

@@ -11,7 +11,7 @@ from consumer.commands.suggest import Event, flatten
 from consumer.core.events import ROW, Table
 from consumer.decoding import event_decoder, sides_of
 from consumer.kafka.cluster import KafkaCluster
-from consumer.kafka.log import Partition
+from consumer.kafka.log import Partition, RefusedError
 from consumer.kafka.tails import read_tails
 from consumer.settings import Settings
 from consumer.wire.framed import is_framed
@@ -25,6 +25,8 @@ class TopicSample:
     sides: tuple[int, ...]
     records: int = 0
     ignored: int = 0
+    compacted: bool = False  # by its config, if that may be read
+    gaps: int = 0  # offsets that compaction has emptied
     malformed: Counter[str] = field(default_factory=Counter)
     rows: Table = field(default_factory=lambda: np.zeros(0, ROW))
     whole_since_ms: int | None = None  # None if the sample is all that the topic ever held
@@ -38,6 +40,8 @@ class Sampler:
 
     def sample(self, topic: str, partition_count: int, records: int) -> TopicSample:
         sample = TopicSample(sides_of(topic, self._settings))
+        with suppress(RefusedError):
+            sample.compacted = "compact" in self._cluster.configs(topic).get("cleanup.policy", "")
         partitions = [Partition(topic, number) for number in range(partition_count)]
         examples = {p: deque[bytes](maxlen=MAX_EXAMPLES // partition_count + 1) for p in partitions}
         length = -(-records // partition_count)
@@ -47,6 +51,7 @@ class Sampler:
                 for chunk in chunks:
                     decoded = self._decoder.decode(chunk.values, chunk.times_ms, sample.sides)
                     sample.records += len(chunk.values) + len(chunk.unreadable)
+                    sample.gaps += sum(count for _, count in chunk.gaps)
                     sample.ignored += len(decoded.ignored)
                     sample.malformed.update(decoded.malformed.values())
                     sample.malformed.update(batch.reason for batch in chunk.unreadable)

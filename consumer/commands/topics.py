@@ -59,13 +59,13 @@ def least_acls(settings: Settings) -> dict[str, list[Acl]]:
             *on("topic", inputs, "Read"),
             *on("topic", [layout.journal, layout.snapshots], "Read Write Delete DescribeConfigs"),
             *on("topic", [layout.charter, layout.decisions], "Read Write DescribeConfigs"),
-            *on("topic", [layout.dead_letters], "Write"),
+            *on("topic", [layout.dead_letters], "Write DescribeConfigs"),
             *on("group", layout.groups, "Read"),
         ],
         "client": on("topic", [layout.decisions], "Read"),
         "admin": on("topic", [layout.journal], "Read Write")
         + on("topic", [layout.decisions], "Read"),
-        "check": on("topic", inputs, "Read"),
+        "check": on("topic", inputs, "Read DescribeConfigs"),
         "create": on("topic", layout.topics, "Create Describe"),
         "reset": on("topic", layout.topics, "Delete") + on("group", layout.groups, "Delete"),
     }

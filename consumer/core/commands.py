@@ -15,7 +15,9 @@ if TYPE_CHECKING:
 
 Source = str  # an input partition: its topic's id and its number
 SideName = Literal["impressions", "clicks"]
-SkipReason = Literal["malformed", "ignored_type", "unreadable_batch", "lost_to_retention"]
+SkipReason = Literal[
+    "malformed", "ignored_type", "unreadable_batch", "lost_to_retention", "lost_to_compaction"
+]
 
 
 @dataclass(frozen=True, slots=True)

@@ -53,6 +53,12 @@ class Batches:
     def __len__(self) -> int:
         return len(self.headers)
 
+    def first_offset(self, index: int) -> int:
+        if self.current[index]:
+            return int(self.headers["base_offset"][index])
+        # In the formats before Kafka 0.11, a batch states only its last offset.
+        return int(self.last_offsets[index - 1]) + 1 if index else 0
+
     def committed(self, aborted: Iterable[tuple[int, int]]) -> NDArray[np.bool_]:
         """`aborted` has the first offset and the producer of each aborted transaction."""
         attributes = np.where(self.current, self.headers["attributes"], 0)

@@ -11,6 +11,7 @@ from kafka.coordinator.assignors.sticky.sticky_assignor import StickyPartitionAs
 from kafka.protocol.metadata import MetadataRequest
 
 from consumer.kafka import seam
+from consumer.kafka.creation import create_topics
 from consumer.kafka.errors import translated
 from consumer.kafka.log import (
     Chunk,
@@ -20,6 +21,7 @@ from consumer.kafka.log import (
     Partition,
     Reader,
     Record,
+    RefusedError,
     Topic,
     TopicSpec,
     Writer,
@@ -27,6 +29,9 @@ from consumer.kafka.log import (
 from consumer.kafka.options import Kind, client_options
 from consumer.kafka.reader import KafkaMember, KafkaReader
 from consumer.kafka.writer import KafkaWriter
+
+_TOO_OLD = "ucb-stream needs Kafka 2.8 or later, whose topics have ids"
+_METADATA_WITH_IDS = 10  # the request's version
 
 _EVERY_CLIENT = {
     "client_id": "ucb-stream",
@@ -87,16 +92,18 @@ class KafkaCluster:
     def topics(self, names: Collection[str]) -> dict[str, Topic]:
         found = {}
         with translated():
-            # Ingest asks before each send, and `describe_topics` costs several times as much.
-            wanted = [MetadataRequest.MetadataRequestTopic(name=name) for name in names]
-            request = MetadataRequest(topics=wanted, allow_auto_topic_creation=False)
-            manager = self._admin._manager
-            for topic in manager.run(manager.send, request).topics:
+            for topic in self._metadata(names).topics:
                 error = errors.for_code(topic.error_code)
-                if error is errors.NoError:
-                    found[topic.name] = Topic(topic.topic_id.hex, len(topic.partitions))
-                elif error is not errors.UnknownTopicOrPartitionError:
+                if error is errors.UnknownTopicOrPartitionError:
+                    continue
+                if error is not errors.NoError:
                     raise error(topic.name)
+                if topic.topic_id is None:
+                    raise RefusedError(
+                        f"{_TOO_OLD}, and {topic.name} has none; raise the brokers' "
+                        "inter.broker.protocol.version"
+                    )
+                found[topic.name] = Topic(topic.topic_id.hex, len(topic.partitions))
         return found
 
     def configs(self, topic: str) -> dict[str, str]:
@@ -111,26 +118,12 @@ class KafkaCluster:
         return {key: config["value"] for key, config in configs.items()}
 
     def create(self, specs: Mapping[str, TopicSpec], replication_factor: int | None) -> None:
-        missing = specs.keys() - self.topics(specs).keys()
-        if not missing:
-            return
-        with translated():
-            copies = replication_factor or min(3, len(self._admin.describe_cluster()["brokers"]))
-            # With one replica in sync, acks=all would promise nothing.
-            in_sync = {"min.insync.replicas": "2"} if copies >= 3 else {}
-            requests = {
-                name: {
-                    "num_partitions": specs[name].partitions,
-                    "replication_factor": copies,
-                    "configs": {**specs[name].configs, **in_sync},
-                }
-                for name in missing
-            }
-            for topic in self._admin.create_topics(requests, raise_errors=False)["topics"]:
-                error = errors.for_code(topic["error_code"])
-                if error not in (errors.NoError, errors.TopicAlreadyExistsError):
-                    raise error(f"creating {topic['name']}: {topic['error_message']}")
-            self._admin.wait_for_topics(missing)
+        existing = self.topics(specs)
+        if missing := {name: spec for name, spec in specs.items() if name not in existing}:
+            with translated():
+                # The library's `describe_cluster` fails on brokers before 3.7.
+                copies = replication_factor or min(3, len(self._metadata([]).brokers))
+                create_topics(self._admin, missing, copies)
 
     def offsets(self, partitions: Collection[Partition], edge: Edge) -> dict[Partition, int]:
         spec = OffsetSpec.EARLIEST if edge == "start" else OffsetSpec.LATEST
@@ -186,6 +179,15 @@ class KafkaCluster:
         admin, self._connected = self._connected, None
         if admin:
             admin.close()
+
+    def _metadata(self, topics: Collection[str]) -> Any:
+        """Ingest asks before each send, and `describe_topics` costs several times as much."""
+        manager = self._admin._manager
+        wanted = [MetadataRequest.MetadataRequestTopic(name=name) for name in topics]
+        request = MetadataRequest(topics=wanted, allow_auto_topic_creation=False)
+        if manager.broker_version_data.api_version(MetadataRequest) < _METADATA_WITH_IDS:
+            raise RefusedError(f"{_TOO_OLD}, and this cluster is older")
+        return manager.run(manager.send, request)
 
     def _consumer(self, **options: Any) -> KafkaConsumer:
         with translated():

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from kafka import errors
 
 from consumer.errors import InputError, UcbError
-from consumer.kafka.log import RefusedError, UnavailableError
+from consumer.kafka.log import MAX_MESSAGE_BYTES, RefusedError, UnavailableError
 
 _ACLS = "`ucb topics` lists the ACLs needed"
 
@@ -23,9 +23,11 @@ _REFUSALS: list[tuple[type[Exception] | tuple[type[Exception], ...], str]] = [
     (errors.InvalidSessionTimeoutError, "Kafka does not allow this session_timeout_ms"),
     (errors.TopicDeletionDisabledError, "this cluster does not allow topics to be deleted"),
     (
-        (errors.MessageSizeTooLargeError, errors.RecordListTooLargeError),
-        "a record is larger than the topic's max.message.bytes or the client's max_request_size",
+        errors.MessageSizeTooLargeError,
+        f"a record is too large; set max.message.bytes={MAX_MESSAGE_BYTES} on the topic, and do "
+        "not lower max_request_size",
     ),
+    (errors.RecordListTooLargeError, "a record is larger than the topic's segment.bytes"),
     (
         (errors.IncompatibleBrokerVersion, errors.UnsupportedVersionError),
         "this broker is too old, or is a controller",

@@ -5,6 +5,7 @@ A batch is read whole or not at all.
 """
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import repeat
 
 import msgspec
@@ -51,8 +52,25 @@ class Framer:
         self, batches: Batches, from_offset: int, aborted: Iterable[tuple[int, int]] = ()
     ) -> Iterator[Chunk]:
         """At least one chunk. The last ends after the last batch."""
+        committed = batches.committed(aborted)
+        # Markers and aborted records give no events, but they are there.
+        passed_firsts = batches.headers["base_offset"][~committed]
+        passed_lasts = batches.last_offsets[~committed]
+        start = from_offset
+        for chunk in self._read(batches, committed, from_offset):
+            if chunk.next_offset - start == len(chunk.values):
+                yield chunk
+            else:
+                near = slice(*np.searchsorted(passed_lasts, [start, chunk.next_offset]))
+                gaps = _gaps(chunk, start, passed_firsts[near], passed_lasts[near])
+                yield replace(chunk, gaps=gaps)
+            start = chunk.next_offset
+
+    def _read(
+        self, batches: Batches, committed: NDArray[np.bool_], from_offset: int
+    ) -> Iterator[Chunk]:
         end_offset = max(from_offset, int(batches.last_offsets[-1]) + 1)
-        wanted = np.flatnonzero(batches.committed(aborted) & (batches.last_offsets >= from_offset))
+        wanted = np.flatnonzero(committed & (batches.last_offsets >= from_offset))
         bodies = _bodies(batches, wanted)
         faults = _checksum_faults(batches, wanted)
         bodies["sound"][list(faults)] = False
@@ -68,7 +86,7 @@ class Framer:
                 records = records[before:]
                 raw = batches.data[batches.starts[batch] : batches.ends[batch]]
                 unreadable = Unreadable(
-                    max(int(body["base_offset"]), from_offset),
+                    max(batches.first_offset(batch), from_offset),
                     int(body["last_offset"]),
                     faults.get(index, "its records do not fit their lengths"),
                     raw[: MAX_DEAD_LETTER_BYTES + 1].tobytes(),
@@ -103,6 +121,19 @@ class Framer:
             if used >= _GROUP_BYTES or index == len(bodies) - 1:
                 yield first, index + 1, plain
                 first, used = index + 1, 0
+
+
+def _gaps(
+    chunk: Chunk, start: int, passed_firsts: NDArray[np.int64], passed_lasts: NDArray[np.int64]
+) -> list[tuple[int, int]]:
+    """The chunk's offsets that lie in no record, and in no batch that was passed or unreadable."""
+    unreadable = np.array([batch[:2] for batch in chunk.unreadable], np.int64).reshape(-1, 2)
+    # The ranges do not overlap, so their two ends can be sorted apart.
+    firsts = np.concatenate([chunk.offsets, passed_firsts, unreadable[:, 0], [chunk.next_offset]])
+    lasts = np.concatenate([[start - 1], chunk.offsets, passed_lasts, unreadable[:, 1]])
+    gap_firsts = np.sort(lasts, kind="stable") + 1
+    counts = np.sort(firsts, kind="stable") - gap_firsts
+    return list(zip(gap_firsts[counts > 0].tolist(), counts[counts > 0].tolist(), strict=True))
 
 
 def _bodies(batches: Batches, wanted: NDArray[np.intp]) -> Table:

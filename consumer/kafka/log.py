@@ -21,6 +21,13 @@ Headers = Sequence[tuple[str, bytes]]
 # "stable" is where read_committed readers must stop; "end" is the high watermark.
 Edge = Literal["start", "stable", "end"]
 
+MAX_MESSAGE_BYTES = 1_048_588  # Kafka's default, which the worker asks for on its topics
+
+
+def holds_largest_record(max_message_bytes: str) -> bool:
+    """The producer sends nothing over 1 MiB, so that round figure will do as well."""
+    return int(max_message_bytes) >= 1 << 20
+
 
 class Partition(NamedTuple):
     topic: str
@@ -74,6 +81,8 @@ class Chunk:
     values: list[bytes | None]
     next_offset: int  # also past any markers and aborted records
     unreadable: list[Unreadable] = field(default_factory=list)
+    # The offsets since the last chunk that compaction has emptied, as (first, count).
+    gaps: list[tuple[int, int]] = field(default_factory=list)
 
 
 class UnavailableError(UcbError):

@@ -13,7 +13,7 @@ from typing import Any
 from kafka import KafkaProducer, errors
 
 from consumer.kafka.errors import translated
-from consumer.kafka.log import Headers, Partition, UnavailableError
+from consumer.kafka.log import Headers, Partition, RefusedError, UnavailableError
 from consumer.kafka.turns import EventLoop
 
 log = logging.getLogger(__name__)
@@ -90,16 +90,26 @@ class _Producer:
         standing_by.wait()
 
 
+@contextmanager
+def _writing_to(topic: str) -> Iterator[None]:
+    """Kafka's refusals of a record do not name its topic."""
+    try:
+        with translated():
+            yield
+    except RefusedError as error:
+        raise RefusedError(f"cannot write to {topic}: {error}") from error
+
+
 class KafkaReceipt:
-    def __init__(self, future: Any, producer: _Producer) -> None:
-        self._future, self._producer = future, producer
+    def __init__(self, future: Any, producer: _Producer, topic: str) -> None:
+        self._future, self._producer, self._topic = future, producer, topic
 
     def done(self) -> bool:
         return bool(self._future.is_done or self._producer.failed)
 
     def offset(self) -> int:
         self._producer.wait(self._future)
-        with translated():
+        with _writing_to(self._topic):
             try:
                 return int(self._future.get(0).offset)
             except errors.KafkaError:
@@ -119,16 +129,14 @@ class KafkaWriter:
         key: bytes | None = None,
         headers: Headers = (),
     ) -> KafkaReceipt:
-        # The library wants a key or a value, and a dead letter may have neither.
-        key = b"" if key is None and value is None else key
-        with translated():
+        with _writing_to(partition.topic):
             if self._producer.failed:
                 self._producer = _Producer(self._connect())
             try:
                 future = self._producer.send(partition, value, key, headers)
             except (AssertionError, ValueError) as error:  # its metadata lacks the partition
                 raise UnavailableError(f"cannot write to {partition} yet ({error})") from error
-        return KafkaReceipt(future, self._producer)
+        return KafkaReceipt(future, self._producer, partition.topic)
 
     def push(self) -> None:
         if not self._producer.failed:

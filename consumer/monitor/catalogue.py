@@ -12,6 +12,7 @@ DROP_REASONS = (
     "ignored_type",
     "unreadable_batch",
     "lost_to_retention",
+    "lost_to_compaction",
     "duplicate_impression",
     "duplicate_click",
     "late_click",

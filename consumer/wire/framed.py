@@ -50,18 +50,20 @@ class Framing:
         try:
             return (self._converters.get(header) or self._converter(header))(payload)
         except ValueError as error:
-            schema_id = int.from_bytes(header)
+            schema_id = _schema_id(header)
             raise ValueError(f"Schema Registry event with schema {schema_id}: {error}") from None
 
     def _converter(self, header: bytes) -> Convert:
         if self._lookup is None:
             return _json_alone
+        if _schema_id(header) < 0:  # a registry's answer to that looks like an outage
+            raise ValueError("no schema has a negative id")
         if len(self._converters) + len(self._unknown_since_s) > MAX_SCHEMAS:
             self._converters.clear()
             self._unknown_since_s.clear()
         since_s = self._unknown_since_s.get(header)
         if since_s is None or time.monotonic() - since_s > UNKNOWN_FOR_S:
-            if found := self._lookup(int.from_bytes(header)):
+            if found := self._lookup(_schema_id(header)):
                 converter = self._converters[header] = _converter_for(*found)
                 return converter
             self._unknown_since_s[header] = time.monotonic()
@@ -100,6 +102,10 @@ class FramedDecoder(Decoder):
 def is_framed(value: bytes | None) -> bool:
     starts = b"\0", codecs.BOM_UTF8
     return value is not None and len(value) > HEADER_BYTES and value.startswith(starts)
+
+
+def _schema_id(header: bytes) -> int:
+    return int.from_bytes(header[1:], signed=True)
 
 
 def _with_formats_named(decoded: Decoded, values: Sequence[bytes | None]) -> Decoded:

@@ -1,15 +1,28 @@
 """Creates the worker's topics, and refuses ones that would lose or double counts."""
 
+import logging
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 
-from consumer.core.commands import Source
+from consumer.core.commands import Declare, Delete, End, Source
 from consumer.errors import InputError, StateError
-from consumer.kafka.log import Cluster, Partition, Topic, UnavailableError
+from consumer.kafka.log import (
+    MAX_MESSAGE_BYTES,
+    Cluster,
+    Partition,
+    RefusedError,
+    Topic,
+    UnavailableError,
+    holds_largest_record,
+)
 from consumer.layout import KEEP_ALL, KEEP_NEWEST, ROUTING, Layout
 from consumer.settings import Settings
 from consumer.wire import charter as charters
+from consumer.wire import journal as journals
 from consumer.wire.charter import Charter
 from consumer.worker.scan import scan
+
+log = logging.getLogger(__name__)
 
 
 def found(cluster: Cluster, settings: Settings) -> Charter:
@@ -23,8 +36,12 @@ def found(cluster: Cluster, settings: Settings) -> Charter:
 
     epoch = topics[layout.journal].id
     home = Partition(layout.charter, 0)
+    # Asked before the charter is read, since a first worker writes that before anything else.
+    used = None if _read(cluster, home, epoch) else _used_topic(cluster, layout, topics)
     if not (charter := _read(cluster, home, epoch)):
-        starts = _latest(cluster, settings) if settings.start == "latest" else {}
+        if used:
+            _check_same_journal(cluster, layout, epoch, used)
+        starts = _latest(cluster, settings) if settings.start == "latest" and not used else {}
         ours = Charter(epoch, settings.shards, ROUTING, settings.default_experiment, starts)
         writer = cluster.writer()
         try:
@@ -53,14 +70,21 @@ class InputTopics:
     """Fetches go by name, and a topic created again under its name is a new source."""
 
     def __init__(self, cluster: Cluster, settings: Settings, charter: Charter) -> None:
-        self._cluster, self._charter = cluster, charter
+        self._cluster, self._settings, self._charter = cluster, settings, charter
         self._names, self._layout = input_topics(settings), Layout(settings.name)
         self._known: dict[str, Topic] = {}
 
     def confirm(self) -> dict[str, Topic]:
         """The topics as they are now, if they are the ones of the last call."""
-        topics = self._cluster.topics([*self._names, self._layout.journal])
-        check_epoch(topics, self._layout, self._charter)
+        layout = self._layout
+        own = layout.journal, layout.decisions, layout.dead_letters
+        topics = self._cluster.topics([*self._names, *own])
+        check_epoch(topics, layout, self._charter)
+        # A send to a topic that is gone would time out, again and again.
+        if layout.decisions not in topics:
+            raise StateError(f"{layout.decisions} was deleted; restart the worker to fill it again")
+        if layout.dead_letters not in topics:
+            self._replace_dead_letters()
         known, self._known = self._known, {}
         if missing := ", ".join(name for name in self._names if name not in topics):
             raise TopicsChangedError(f"waiting for input topics to be created: {missing}")
@@ -68,6 +92,15 @@ class InputTopics:
             raise TopicsChangedError(f"{new} was created again, and will be read from its start")
         self._known = {name: topics[name] for name in self._names}
         return self._known
+
+    def _replace_dead_letters(self) -> None:
+        name, settings = self._layout.dead_letters, self._settings
+        spec = self._layout.specs(settings.shards)[name]
+        try:
+            self._cluster.create({name: spec}, settings.replication_factor)
+        except RefusedError as error:
+            raise RefusedError(f"{name} was deleted, and must be created again: {error}") from error
+        log.warning("%s was deleted, and has been created again", name)
 
 
 def input_topics(settings: Settings) -> list[str]:
@@ -87,7 +120,51 @@ def _latest(cluster: Cluster, settings: Settings) -> dict[Source, int]:
 
 def _read(cluster: Cluster, home: Partition, epoch: str) -> Charter | None:
     stored = [charters.decode(record.value) for batch in scan(cluster, home) for record in batch]
+    if any(each.epoch == epoch for each in stored) and stored[-1].epoch != epoch:
+        raise _copied(f"{home.topic} has been given the charter of another journal")
     return next((charter for charter in stored if charter.epoch == epoch), None)
+
+
+def _used_topic(cluster: Cluster, layout: Layout, topics: Mapping[str, Topic]) -> str | None:
+    """One that a worker has written to. `ucb apply` may come before the first, and is no sign."""
+    names = layout.journal, layout.snapshots, layout.charter, layout.decisions
+    partitions = [at for at, _ in sources({name: topics[name] for name in names})]
+    ends = cluster.offsets(partitions, "end")
+    written = [at for at in partitions if ends[at]]
+    if other := next((at for at in written if at.topic != layout.journal), None):
+        return other.topic
+    records = (record for at in written for batch in scan(cluster, at) for record in batch)
+    only_commands = all(
+        isinstance(journals.decode(record.value), Declare | End | Delete) for record in records
+    )
+    return None if only_commands else layout.journal
+
+
+def _check_same_journal(cluster: Cluster, layout: Layout, epoch: str, used: str) -> None:
+    """For topics that have been used, but have no charter of their journal.
+
+    Shards know the input that they have counted by its topics' ids. A copy has new ids, so all of
+    it would be counted on top. If offsets were committed for this very journal, it is no copy, and
+    only the charter has gone.
+    """
+    if not any(epoch in each.metadata for each in cluster.commits(layout.ingest_group).values()):
+        raise _copied(f"{used} holds records that were not written for this {layout.journal}")
+
+
+def _copied(sign: str) -> StateError:
+    return StateError(
+        f"{sign}: the worker's topics were copied from another cluster, or the journal was created "
+        "again. Going on would count events twice or lose them; run on the original topics, or "
+        "recount with `ucb reset --yes`"
+    )
+
+
+def _check_size_limit(topic: str, configs: Mapping[str, str]) -> None:
+    if not holds_largest_record(limit := configs.get("max.message.bytes", str(MAX_MESSAGE_BYTES))):
+        raise InputError(
+            f"topic {topic} has max.message.bytes={limit}, which is less than the worker may "
+            f"write; set max.message.bytes={MAX_MESSAGE_BYTES} on it"
+        )
 
 
 def _check_topics(
@@ -104,6 +181,9 @@ def _check_topics(
                     f"topic {topic} has {key}={configs.get(key)}, so Kafka would delete records "
                     f"that are still needed; set {key}={value} on it"
                 )
+        _check_size_limit(topic, configs)
+    with suppress(RefusedError):  # a worker may be allowed only to write there
+        _check_size_limit(layout.dead_letters, cluster.configs(layout.dead_letters))
     existing = topics[layout.journal].partitions
     if existing != shards:
         raise InputError(

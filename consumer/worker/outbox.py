@@ -23,10 +23,12 @@ class Outbox:
     def put(self, lane: Hashable, partition: Partition, value: bytes) -> None:
         self._lanes[lane].append((partition, value))
 
-    def send_unordered(self, partition: Partition, value: bytes | None, headers: Headers) -> None:
+    def send_unordered(
+        self, partition: Partition, value: bytes | None, key: bytes, headers: Headers
+    ) -> None:
         if len(self._in_flight) >= _MAX_UNORDERED or self._unordered_bytes > _MAX_UNORDERED_BYTES:
             self._wait()
-        self._in_flight.append(self._writer.send(partition, value, None, headers))
+        self._in_flight.append(self._writer.send(partition, value, key, headers))
         self._unordered_bytes += len(value or b"")
 
     def flush(self) -> None:

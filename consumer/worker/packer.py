@@ -1,6 +1,5 @@
 """Turns input records into journal records and dead letters."""
 
-import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 
@@ -9,7 +8,6 @@ from numpy.typing import NDArray
 
 from consumer.core.commands import Control, Skip, SkipReason, Source
 from consumer.core.events import ROW, Events, Table
-from consumer.core.limits import MAX_DEAD_LETTER_BYTES
 from consumer.decoding import event_decoder
 from consumer.kafka.log import Chunk, Partition
 from consumer.layout import Layout, shard_of
@@ -18,15 +16,16 @@ from consumer.wire import blocks, journal
 from consumer.wire.events import Decoded
 from consumer.worker.clock import Clock
 from consumer.worker.cursor import Cursor
+from consumer.worker.dead_letters import DeadLetters
 from consumer.worker.gathering import Gathering
+from consumer.worker.occasional import OccasionalWarning
 from consumer.worker.outbox import Outbox
-
-log = logging.getLogger(__name__)
 
 _MAX_ROWS = 1 << 18
 _MAX_SPANS = 10_000
 _MAX_NAMES = 250_000  # then they are forgotten, or a flood of unique ones would fill the memory
-_WARN_INTERVAL_S = 60.0
+
+_Span = tuple[int, int, SkipReason]  # a first offset and a count
 
 
 class Packer:
@@ -44,9 +43,10 @@ class Packer:
         self._count = 0
         self._runs: list[tuple[Source, int]] = []
         self._packed: dict[int, int] = {}  # by shard, the rows in hand when it was last sent some
-        self._spans: dict[Source, list[tuple[int, int, SkipReason]]] = defaultdict(list)
+        self._spans: dict[Source, list[_Span]] = defaultdict(list)
         self._front_ms = 0
-        self._next_warning_s = -np.inf
+        self._dead_letters = DeadLetters(self._layout.dead_letters, outbox, clock)
+        self._gap_warning = OccasionalWarning(clock)
 
     @property
     def due_s(self) -> float:
@@ -54,22 +54,21 @@ class Packer:
         return self._gathering.due_s
 
     def add(self, partition: Partition, cursor: Cursor, chunk: Chunk) -> None:
-        for first, last, reason, data in chunk.unreadable:
-            reason = f"unreadable batch of offsets {first} to {last}: {reason}"
-            self._dead_letter(partition, first, reason, data)
-            self.skip(cursor.source, first, last + 1 - first, "unreadable_batch")
+        if (
+            self._count + len(chunk.values) > _MAX_ROWS
+            or len(self._spans[cursor.source]) > _MAX_SPANS
+        ):
+            self.flush()
+        spans = self._missing(partition, cursor.source, chunk)
         if chunk.values:
-            if (
-                self._count + len(chunk.values) > _MAX_ROWS
-                or len(self._spans[cursor.source]) > _MAX_SPANS
-            ):
-                self.flush()
             decoded = self._decoder.decode(chunk.values, chunk.times_ms, cursor.sides)
             if decoded.malformed or decoded.ignored:
-                self._drop(partition, cursor.source, chunk, decoded)
+                spans += self._dropped(partition, cursor.source, chunk, decoded)
             if len(decoded.rows):
                 decoded.rows["offset"] = chunk.offsets[decoded.rows["offset"]]
                 self._take(cursor, decoded.rows)
+        for span in sorted(spans):
+            self.skip(cursor.source, *span)
         cursor.offset = chunk.next_offset
 
     def end_fetch(self) -> None:
@@ -142,28 +141,28 @@ class Packer:
         same_run = self._runs and self._runs[-1][0] == cursor.source
         self._runs.append((cursor.source, len(rows) + (self._runs.pop()[1] if same_run else 0)))
 
-    def _drop(self, partition: Partition, source: Source, chunk: Chunk, decoded: Decoded) -> None:
-        offsets = chunk.offsets.tolist()
-        for index in sorted([*decoded.malformed, *decoded.ignored]):
-            reason = decoded.malformed.get(index)
-            self.skip(source, offsets[index], 1, "ignored_type" if reason is None else "malformed")
-            if reason is not None:
-                self._dead_letter(partition, offsets[index], reason, chunk.values[index])
-
-    def _dead_letter(
-        self, origin: Partition, offset: int, reason: str, value: bytes | None
-    ) -> None:
-        headers = {"reason": reason, **origin._asdict(), "offset": offset}
-        if value and len(value) > MAX_DEAD_LETTER_BYTES:
-            value, headers["truncated"] = value[:MAX_DEAD_LETTER_BYTES], "true"
-        self._outbox.send_unordered(
-            Partition(self._layout.dead_letters, 0),
-            value,
-            [(key, str(text).encode()) for key, text in headers.items()],
-        )
-        if (now_s := self._clock.elapsed_s()) >= self._next_warning_s:
-            self._next_warning_s = now_s + _WARN_INTERVAL_S
-            log.warning(
-                "%s offset %d went to %s: %r (at most one a minute is logged)",
-                *(origin, offset, self._layout.dead_letters, reason),
+    def _missing(self, partition: Partition, source: Source, chunk: Chunk) -> list[_Span]:
+        """The offsets that gave no record."""
+        spans: list[_Span] = [(first, count, "lost_to_compaction") for first, count in chunk.gaps]
+        if spans:
+            self._gap_warning.log(
+                "compaction removed records of %s, from offset %d, before this worker read them; "
+                "set cleanup.policy=delete on the topic",
+                *(partition, spans[0][0]),
             )
+        for first, last, reason, data in chunk.unreadable:
+            reason = f"unreadable batch of offsets {first} to {last}: {reason}"
+            self._dead_letters.send(partition, source, first, reason, data)
+            spans.append((first, last + 1 - first, "unreadable_batch"))
+        return spans
+
+    def _dropped(
+        self, partition: Partition, source: Source, chunk: Chunk, decoded: Decoded
+    ) -> list[_Span]:
+        """The records that gave no event."""
+        offsets = chunk.offsets.tolist()
+        spans: list[_Span] = [(offsets[index], 1, "ignored_type") for index in decoded.ignored]
+        for index, reason in sorted(decoded.malformed.items()):
+            self._dead_letters.send(partition, source, offsets[index], reason, chunk.values[index])
+            spans.append((offsets[index], 1, "malformed"))
+        return spans

@@ -185,17 +185,19 @@ class _Member(_Reader):
 class _ChunkMember(_Member):
     def _items(self, log, start, stop):
         chunks = []
-        for at in sorted(log.damaged.intersection(range(start, stop))):
+        for at in sorted(log.damaged.intersection(range(start, stop)) - log.compacted):
             unreadable = Unreadable(at, at, "its checksum is wrong", log.history[at].value)
-            chunks += [_chunk(log.read(start, at), at), _chunk([], at + 1, unreadable)]
+            chunks += [_chunk(log, start, at), _chunk(log, at + 1, at + 1, unreadable)]
             start = at + 1
-        return [iter([*chunks, _chunk(log.read(start, stop), stop)])]
+        return [iter([*chunks, _chunk(log, start, stop)])]
 
 
-def _chunk(records, next_offset, *unreadable):
+def _chunk(log, start, stop, *unreadable):
+    records = log.read(start, stop)
+    gaps = [(at, 1) for at in range(start, stop) if at in log.compacted]
     offsets = np.array([record.offset for record in records], np.int64)
     times_ms = np.array([record.time_ms for record in records], np.int64)
-    return Chunk(offsets, times_ms, [r.value for r in records], next_offset, list(unreadable))
+    return Chunk(offsets, times_ms, [r.value for r in records], stop, list(unreadable), gaps)
 
 
 class _Writer:

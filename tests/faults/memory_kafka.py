@@ -24,6 +24,7 @@ class Log:
 
     history: list[Record] = field(default_factory=list)
     hidden: set[int] = field(default_factory=set)  # markers, aborted and compacted records
+    compacted: set[int] = field(default_factory=set)
     damaged: set[int] = field(default_factory=set)  # each stands for a batch that is unreadable
     start: int = 0
     transaction: int | None = None  # the first offset of an open one
@@ -57,7 +58,12 @@ class Log:
 
     def compact(self):
         last = {record.key: record.offset for record in self.history}
-        self.hidden.update(r.offset for r in self.history if r.offset != last[r.key])
+        self.remove(r.offset for r in self.history if r.offset != last[r.key])
+
+    def remove(self, offsets):
+        """As compaction does."""
+        self.compacted.update(set(offsets) - self.hidden)
+        self.hidden |= self.compacted
 
 
 @dataclass

@@ -20,7 +20,7 @@ def connection(address):
 def create_topics(address, partitions, config=None):
     """Create topics, given as {topic: partition count}, and wait until they can be read."""
     admin = AdminClient(connection(address))
-    config = ANY_TIME | (config or {})
+    config = {key: v for key, v in (ANY_TIME | (config or {})).items() if v is not None}
     topics = [NewTopic(topic, count, config=config) for topic, count in partitions.items()]
     for future in admin.create_topics(topics).values():
         future.result(TIMEOUT_S)

@@ -48,6 +48,8 @@ class _Handler(BaseHTTPRequestHandler):
             status, body = registry.failure, "<html>no</html>"
         elif self.headers["Authorization"] != registry.authorization:
             status, body = 401, '{"error_code": 401, "message": "Unauthorized"}'
+        elif path.startswith("/schemas/ids/") and int(path.rpartition("/")[2]) >= 2**31:
+            status, body = 404, '{"error_code": 404, "message": "HTTP 404 Not Found"}'
         elif path in registry.paths:
             status, body = 200, json.dumps(registry.paths[path])
         else:

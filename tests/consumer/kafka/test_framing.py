@@ -88,6 +88,37 @@ def test_markers_and_aborted_transactions_are_passed_over():
     assert ([offset for offset, _, _ in records], unreadable, next_offset) == ([0, 3, 6], [], 9)
 
 
+@pytest.mark.parametrize("seed", range(30))
+def test_gaps_are_the_offsets_that_hold_nothing_at_all(seed):
+    rng = random.Random(seed)
+    log, aborted, present, end = [], [], set(), 0
+    for producer in range(rng.choice([1, 40])):
+        first = end + rng.choice([0, 0, 1, 10**4])
+        end = first + rng.choice([1, 2, 30, 9000 * (seed < 3) + 1])
+        kind = rng.choice(["whole", "thinned", "emptied", "marker", "aborted", "damaged", "old"])
+        offsets = [o for o in range(first, end) if kind != "thinned" or rng.random() < 0.5]
+        offsets = [] if kind == "emptied" else offsets
+        flags = {"marker": TRANSACTIONAL | CONTROL, "aborted": TRANSACTIONAL}.get(kind, 0)
+        codec = rng.choice(CODECS) if offsets else 0
+        data = batch(first, [(o, 0, b"v") for o in offsets], codec, producer, flags)
+        # Compaction leaves a batch its range of offsets.
+        data = sealed(first, data[:23] + (end - 1 - first).to_bytes(4) + data[27:])
+        if kind == "aborted":
+            aborted.append((first, producer))
+        elif kind == "damaged":
+            data = data[:17] + bytes(4) + data[21:]
+        elif kind == "old":
+            data = (end - 1).to_bytes(8) + data[8:16] + b"\1" + data[17:]
+            offsets = range(log[-1][0] if log else 0, end)
+        log.append((end, data))
+        present.update(offsets)
+    start = rng.choice([0, rng.randrange(end)])
+    fetched = Batches(b"".join(data for stop, data in log if stop > start))
+    gaps = [gap for chunk in framer.chunks(fetched, start, aborted) for gap in chunk.gaps]
+    missing = [offset for first, count in gaps for offset in range(first, first + count)]
+    assert missing == sorted(set(range(start, end)) - present)
+
+
 @pytest.mark.parametrize("codec", CODECS[1:])
 def test_a_batch_that_expands_past_the_limit_is_unreadable_and_its_neighbours_are_not(codec):
     bomb = batch(1, [(1, 0, bytes(MAX_BATCH_BYTES)), (2, 0, b"x")], codec)

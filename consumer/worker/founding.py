@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from contextlib import closing, suppress
 
 from consumer.core.commands import Declare, Delete, End, Source
 from consumer.errors import InputError, StateError
@@ -34,23 +34,27 @@ def found(cluster: Cluster, settings: Settings) -> Charter:
         raise UnavailableError("waiting for the worker's own topics to appear")
     _check_topics(cluster, layout, topics, settings.shards)
 
-    epoch = topics[layout.journal].id
-    home = Partition(layout.charter, 0)
-    # Asked before the charter is read, since a first worker writes that before anything else.
-    used = None if _read(cluster, home, epoch) else _used_topic(cluster, layout, topics)
-    if not (charter := _read(cluster, home, epoch)):
-        if used:
-            _check_same_journal(cluster, layout, epoch, used)
-        starts = _latest(cluster, settings) if settings.start == "latest" and not used else {}
-        ours = Charter(epoch, settings.shards, ROUTING, settings.default_experiment, starts)
-        writer = cluster.writer()
-        try:
-            writer.send(home, charters.encode(ours)).offset()
-        finally:
-            writer.close()
-        if not (charter := _read(cluster, home, epoch)):  # another worker's may have come first
-            raise UnavailableError(f"waiting to read {layout.charter} back")
+    charter = _read(cluster, Partition(layout.charter, 0), topics[layout.journal].id)
+    charter = charter or _write_charter(cluster, settings, topics)
     _check_charter(charter, settings)
+    return charter
+
+
+def _write_charter(cluster: Cluster, settings: Settings, topics: Mapping[str, Topic]) -> Charter:
+    """Returns the one that stands, since another worker's may come first."""
+    layout = Layout(settings.name)
+    home, epoch = Partition(layout.charter, 0), topics[layout.journal].id
+    if used := _used_topic(cluster, layout, topics):
+        # A worker that began a moment ago wrote its charter before anything else.
+        if charter := _read(cluster, home, epoch):
+            return charter
+        _check_same_journal(cluster, layout, epoch, used)
+    starts = _latest(cluster, settings) if settings.start == "latest" and not used else {}
+    ours = Charter(epoch, settings.shards, ROUTING, settings.default_experiment, starts)
+    with closing(cluster.writer()) as writer:
+        writer.send(home, charters.encode(ours)).offset()
+    if not (charter := _read(cluster, home, epoch)):
+        raise UnavailableError(f"waiting to read {layout.charter} back")
     return charter
 
 

@@ -106,23 +106,86 @@ tests:
           - { labels: '{alertname="UcbEvictions", job="j"}', value: 1 }
           - { labels: '{alertname="UcbJournalNotTrimmed", job="j"}', value: 1 }
 
+  - name: totals that are born above zero are news, for 15 minutes
+    interval: 1m
+    input_series:
+      - *alive
+      - { series: 'ucb_events_dropped_total{reason="lost_to_retention"}', values: _x5 500x30 }
+      - { series: 'ucb_events_dropped_total{reason="lost_to_compaction"}', values: _x5 7x30 }
+      - { series: 'ucb_events_dropped_total{reason="malformed"}', values: _x5 1x30 }
+      - { series: 'ucb_events_dropped_total{reason="unreadable_batch"}', values: _x5 0x30 }
+      - { series: 'ucb_events_dropped_total{reason="refused_declaration"}', values: _x5 1x30 }
+      - { series: ucb_evicted_entries_total, values: _x5 70x30 }
+      - { series: ucb_forgotten_experiments_total, values: _x5 2x30 }
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 6m
+        exp_samples:
+          - { labels: '{alertname="UcbEventsLost", reason="lost_to_retention"}', value: 1 }
+          - { labels: '{alertname="UcbEventsLost", reason="lost_to_compaction"}', value: 1 }
+          - { labels: '{alertname="UcbDeadLetters", reason="malformed"}', value: 1 }
+          - { labels: '{alertname="UcbLimitReached", reason="refused_declaration"}', value: 1 }
+          - { labels: '{alertname="UcbEvictions"}', value: 1 }
+          - { labels: '{alertname="UcbExperimentsForgotten"}', value: 1 }
+      - { expr: ALERTS, eval_time: 21m, exp_samples: [] }
+
+  - name: after a night without workers, only totals that changed are news
+    interval: 1m
+    input_series:
+      - { series: ucb_healthy, values: 1x630 }
+      - series: ucb_events_dropped_total{job="more", instance="a", reason="lost_to_retention"}
+        values: 500x20 stale
+      - series: ucb_events_dropped_total{job="more", instance="b", reason="lost_to_retention"}
+        values: _x600 501x30
+      - series: ucb_events_dropped_total{job="reset", instance="a", reason="lost_to_retention"}
+        values: 500x20 stale _x578 3x30
+      - series: ucb_events_dropped_total{job="same", instance="a", reason="lost_to_retention"}
+        values: 500x20 stale
+      - series: ucb_events_dropped_total{job="same", instance="b", reason="lost_to_retention"}
+        values: _x600 500x30
+      - { series: ucb_evicted_entries_total, values: 70x20 stale _x578 70x30 }
+      - { series: ucb_forgotten_experiments_total, values: 2x20 stale _x578 2x30 }
+    promql_expr_test:
+      - expr: count by (alertname, job) (ALERTS)
+        eval_time: 602m
+        exp_samples:
+          - { labels: '{alertname="UcbEventsLost", job="more"}', value: 1 }
+          - { labels: '{alertname="UcbEventsLost", job="reset"}', value: 1 }
+
+  - name: wrong times
+    interval: 1m
+    input_series:
+      - *alive
+      - { series: 'ucb_records_read_total{job="many", instance="a"}', values: 0+100x30 }
+      - { series: 'ucb_straggling_events_total{job="many", instance="a"}', values: 0+20x30 }
+      - { series: 'ucb_retimed_events_total{job="many", instance="a"}', values: 0+20x30 }
+      - { series: 'ucb_records_read_total{job="few", instance="b"}', values: 0+100x30 }
+      - { series: 'ucb_straggling_events_total{job="few", instance="b"}', values: 0+2x30 }
+      - { series: 'ucb_retimed_events_total{job="few", instance="b"}', values: 0+2x30 }
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 30m
+        exp_samples:
+          - { labels: '{alertname="UcbStragglingEvents", job="many"}', value: 1 }
+          - { labels: '{alertname="UcbRetimedEvents", job="many", instance="a"}', value: 1 }
+
   - name: old totals that move to another worker and back are not new events
     interval: 1m
     input_series:
       - *alive
       - series: ucb_events_dropped_total{instance="a", reason="malformed"}
-        values: 900x10 stale _x4 900x4
+        values: 900x30 stale _x4 900x4
       - series: ucb_events_dropped_total{instance="b", reason="malformed"}
-        values: _x11 900x4 stale
-      - { series: 'ucb_evicted_entries_total{instance="a"}', values: 70x10 stale _x4 70x4 }
-      - { series: 'ucb_evicted_entries_total{instance="b"}', values: _x11 70x4 stale }
-      - { series: 'ucb_impressions_total{instance="a"}', values: 0+10x10 stale _x4 160+10x4 }
-      - { series: 'ucb_impressions_total{instance="b"}', values: _x11 110+10x4 stale }
+        values: _x31 900x4 stale
+      - { series: 'ucb_evicted_entries_total{instance="a"}', values: 70x30 stale _x4 70x4 }
+      - { series: 'ucb_evicted_entries_total{instance="b"}', values: _x31 70x4 stale }
+      - { series: 'ucb_impressions_total{instance="a"}', values: 0+10x30 stale _x4 360+10x4 }
+      - { series: 'ucb_impressions_total{instance="b"}', values: _x31 310+10x4 stale }
     promql_expr_test:
-      - { expr: ALERTS, eval_time: 12m, exp_samples: [] }
-      - { expr: ALERTS, eval_time: 20m, exp_samples: [] }
+      - { expr: ALERTS, eval_time: 32m, exp_samples: [] }
+      - { expr: ALERTS, eval_time: 40m, exp_samples: [] }
       - expr: round(job_experiment:ucb_impressions:increase15m)
-        eval_time: 20m
+        eval_time: 40m
         exp_samples: [{ labels: "{}", value: 150 }]
 
   - name: traffic and weights

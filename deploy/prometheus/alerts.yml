@@ -1,5 +1,5 @@
 # Each alert has an entry in docs/runbook.md. All workers of one pipeline must share a `job`, and
-# no others may. Counters move between workers with their shard, hence `max` before any `sum`.
+# no other workers may. Counters move between workers with their shard, hence `max` before `sum`.
 groups:
   - name: ucb-stream
     rules:
@@ -11,6 +11,31 @@ groups:
         expr: max by (job, experiment, arm) (increase(ucb_impressions_total[15m]))
       - record: job_experiment:ucb_impressions:increase15m
         expr: sum by (job, experiment) (job_arm:ucb_impressions:increase15m)
+
+      # increase() sees nothing in a series that is born above zero, and a worker that finds events
+      # lost as it starts has only such series. So each shard's total is recorded without its
+      # worker, and carried on while no worker reports it. An alert compares it with 15 minutes ago.
+      - record: job_shard_reason:ucb_events_dropped:last
+        expr: |
+          max by (job, shard, reason) (ucb_events_dropped_total{
+            reason=~"malformed|unreadable_batch|lost_to_.*|too_many_.*|refused_declaration"})
+          or last_over_time(job_shard_reason:ucb_events_dropped:last[6h])
+      - record: job_shard:ucb_evicted_entries:last
+        expr: |
+          max by (job, shard) (ucb_evicted_entries_total)
+          or last_over_time(job_shard:ucb_evicted_entries:last[6h])
+      - record: job_shard:ucb_forgotten_experiments:last
+        expr: |
+          max by (job, shard) (ucb_forgotten_experiments_total)
+          or last_over_time(job_shard:ucb_forgotten_experiments:last[6h])
+      # A total is news if it is above zero and is not what it was: it rose, it was born, or it
+      # began again after a reset.
+      - record: job_reason:ucb_events_dropped:changed15m
+        expr: |
+          group by (job, reason) (
+            job_shard_reason:ucb_events_dropped:last > 0
+            unless job_shard_reason:ucb_events_dropped:last
+              == last_over_time(job_shard_reason:ucb_events_dropped:last[6h] offset 15m))
 
       - alert: UcbWorkerAbsent
         expr: absent(ucb_healthy)
@@ -57,6 +82,25 @@ groups:
           summary: Events arrive but stream time stands still, so no id expires.
           runbook: docs/runbook.md#ucbstreamtimestalled
 
+      # Some devices always have wrong clocks, so these two wait for a large and lasting share.
+      - alert: UcbStragglingEvents
+        expr: |
+          sum by (job) (rate(ucb_straggling_events_total[5m]))
+          > 0.1 * sum by (job) (rate(ucb_records_read_total[5m]))
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: Over a tenth of the events arrive more than `grace` out of order.
+          runbook: docs/runbook.md#ucbstragglingevents
+
+      - alert: UcbRetimedEvents
+        expr: rate(ucb_retimed_events_total[5m]) > 0.1 * rate(ucb_records_read_total[5m])
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: Over a tenth of the times that {{ $labels.instance }} reads are impossible.
+          runbook: docs/runbook.md#ucbretimedevents
+
       - alert: UcbUnmatchedClicks
         expr: |
           sum by (job) (
@@ -72,21 +116,25 @@ groups:
           runbook: docs/runbook.md#ucbunmatchedclicks
 
       - alert: UcbDeadLetters
-        expr: job_reason:ucb_events_dropped:increase15m{reason=~"malformed|unreadable_batch"} > 0
+        expr: job_reason:ucb_events_dropped:changed15m{reason=~"malformed|unreadable_batch"}
         labels: { severity: warning }
         annotations:
           summary: Records went to the dead-letter topic as {{ $labels.reason }}.
           runbook: docs/runbook.md#ucbdeadletters
 
       - alert: UcbEventsLost
-        expr: job_reason:ucb_events_dropped:increase15m{reason="lost_to_retention"} > 0
+        expr: job_reason:ucb_events_dropped:changed15m{reason=~"lost_to_retention|lost_to_compaction"}
         labels: { severity: critical }
         annotations:
           summary: Kafka deleted events before they were read.
           runbook: docs/runbook.md#ucbeventslost
 
       - alert: UcbEvictions
-        expr: max by (job) (increase(ucb_evicted_entries_total[15m])) > 0
+        expr: |
+          group by (job) (
+            job_shard:ucb_evicted_entries:last > 0
+            unless job_shard:ucb_evicted_entries:last
+              == last_over_time(job_shard:ucb_evicted_entries:last[6h] offset 15m))
         labels: { severity: warning }
         annotations:
           summary: Ids are let go before their window ends.
@@ -94,12 +142,23 @@ groups:
 
       - alert: UcbLimitReached
         expr: |
-          job_reason:ucb_events_dropped:increase15m{reason=~"too_many_.*|refused_declaration"} > 0
+          job_reason:ucb_events_dropped:changed15m{reason=~"too_many_.*|refused_declaration"}
           or sum by (job) (ucb_unexported_arms) > 0
         labels: { severity: warning }
         annotations:
           summary: There are too many arms or experiments.
           runbook: docs/runbook.md#ucblimitreached
+
+      - alert: UcbExperimentsForgotten
+        expr: |
+          group by (job) (
+            job_shard:ucb_forgotten_experiments:last > 0
+            unless job_shard:ucb_forgotten_experiments:last
+              == last_over_time(job_shard:ucb_forgotten_experiments:last[6h] offset 15m))
+        labels: { severity: warning }
+        annotations:
+          summary: The counts of long-dead experiments were dropped to make room for new ones.
+          runbook: docs/runbook.md#ucbexperimentsforgotten
 
       - alert: UcbJournalNotTrimmed
         expr: max by (job) (ucb_trim_denied) > 0

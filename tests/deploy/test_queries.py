@@ -44,10 +44,13 @@ class Prometheus:
         config = yaml.safe_load((DEPLOY / "prometheus" / "prometheus.yml").read_text())
         config["global"] = {"scrape_interval": "1s", "evaluation_interval": "1s"}
         config["rule_files"] = [str(DEPLOY / "prometheus" / file) for file in config["rule_files"]]
-        config["scrape_configs"][0]["static_configs"] = [{"targets": [f"{LOOPBACK}:{worker.port}"]}]
-        (folder / "prometheus.yml").write_text(yaml.safe_dump(config))
         self._worker = worker
         self._address = f"{LOOPBACK}:{free_port()}"
+        # Prometheus itself stands for the other pods of a job that a whole cluster shares.
+        self.worker_instance = f"{LOOPBACK}:{worker.port}"
+        targets = [self.worker_instance, self._address]
+        config["scrape_configs"][0]["static_configs"] = [{"targets": targets}]
+        (folder / "prometheus.yml").write_text(yaml.safe_dump(config))
         self.child = Child(
             [
                 "prometheus",
@@ -89,11 +92,14 @@ def prometheus(broker, tmp_path_factory, request):
         yield prometheus
 
 
-def test_every_panel_has_data(prometheus):
+def test_every_panel_has_data_and_only_of_workers(prometheus):
+    prometheus.wait_series("count(rate(process_cpu_seconds_total[1m])) == 2")
     queries = [t["expr"] for panel in DASHBOARD["panels"] for t in panel.get("targets", [])]
     assert queries
     for query in queries:
-        assert prometheus.wait_series(Template(query).substitute(VARIABLES))
+        found = prometheus.wait_series(Template(query).substitute(VARIABLES))
+        instances = {series["metric"].get("instance") for series in found}
+        assert instances <= {None, prometheus.worker_instance}, query
 
 
 def test_the_dashboard_offers_the_job_and_the_experiment(prometheus):

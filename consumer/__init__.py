@@ -1,7 +1,8 @@
 """Upper-confidence-bound decisions from impression and click events."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING
+
+TYPE_CHECKING = False  # `typing` is slow to import, and a command holds Ctrl-C only after this file
 
 if TYPE_CHECKING:
     from consumer import values

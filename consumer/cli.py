@@ -9,14 +9,15 @@ from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
 
+from consumer import signals
 from consumer.commands.terminal import printable
 from consumer.errors import UcbError
-
-INTERRUPTED = 130
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = parser().parse_args(argv)
+    # To be stopped is a worker's normal end. It takes the signals over once it has work to finish.
+    signals.answer((lambda _: os._exit(0)) if arguments.command == "run" else signals.exit_at_once)
     _log_to_stderr(arguments.command)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for names that the terminal lacks
@@ -29,8 +30,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     except UcbError as error:
         print(f"ucb: {printable(str(error))}", file=sys.stderr)
         return 1
-    except KeyboardInterrupt:
-        return INTERRUPTED
     except BrokenPipeError:  # as in `ucb status | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1

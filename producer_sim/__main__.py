@@ -1,3 +1,16 @@
-from producer_sim.cli import main
+"""Where `ucb-sim` starts: the signals are held before anything is imported."""
 
-raise SystemExit(main())
+from signal import SIGHUP, SIGINT, SIGTERM
+
+from consumer import signals
+
+
+def main() -> int:
+    signals.hold(SIGINT, SIGTERM, SIGHUP)
+    from producer_sim import cli
+
+    return cli.main()
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())

@@ -1,15 +1,23 @@
 """The one way in which loops are compiled: once, cached on disk, with the GIL released."""
 
 import inspect
+import os
+import stat
 import zlib
 from collections.abc import Callable
+from contextlib import suppress
+from functools import cache, partial
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+uncached: list[str] = []  # kernels that have nowhere to be kept, so that each process compiles them
+
 _fingerprints: dict[str, int] = {}
+_compile = partial(numba.njit, nogil=True, error_model="numpy")
 
 
 def kernel(function: Function) -> Function:
@@ -17,7 +25,24 @@ def kernel(function: Function) -> Function:
     # Numba's cache watches only the function's own file, so an upgrade that changed just a callee
     # would run stale code. The cache file is named after `__qualname__`.
     function.__qualname__ += f"_{_fingerprint(function):08x}"
-    return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
+    with suppress(RuntimeError):  # Numba found no folder that it can write to
+        cached = _compile(cache=True)(function)
+        if numba.config.DISABLE_JIT or _is_private(cached.stats.cache_path):
+            return cast(Function, cached)
+    uncached.append(function.__name__)
+    return cast(Function, _compile()(function))
+
+
+@cache
+def _is_private(folder: str) -> bool:
+    """Cached code is run unchecked, so its folder must be no more open to others than this file.
+
+    One under a shared home, such as /tmp, may have been made by someone else.
+    """
+    source, path = Path(__file__).stat(), Path(folder).resolve()
+    strangers = {each.stat().st_uid for each in (path, *path.parents)} - {0, source.st_uid}
+    open_to_all = path.stat().st_mode & ~source.st_mode & stat.S_IWOTH
+    return not open_to_all and all(owner == os.geteuid() for owner in strangers)
 
 
 def _fingerprint(function: Callable[..., Any]) -> int:

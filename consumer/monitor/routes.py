@@ -1,5 +1,7 @@
 """What each path answers. Nothing here changes the worker."""
 
+import threading
+from collections.abc import Callable
 from http import HTTPStatus
 from importlib.resources import files
 from pathlib import PurePath
@@ -26,11 +28,37 @@ class Response(NamedTuple):
     status: HTTPStatus = HTTPStatus.OK
 
 
+class _Shared:
+    """A costly answer, made by one thread at a time, for all who asked before that one began.
+
+    Fifty threads that each made their own would leave the probes and the stages a fiftieth of the
+    GIL. No answer is older than its request.
+    """
+
+    def __init__(self, make: Callable[[], Response]) -> None:
+        self._make = make
+        self._lock = threading.Lock()
+        self._begun = 0
+        self._last: Response | None = None
+
+    def get(self) -> Response:
+        begun_before = self._begun
+        with self._lock:
+            if self._last is None or self._begun == begun_before:
+                self._begun += 1
+                self._last = None  # in case making it fails
+                self._last = self._make()
+            return self._last
+
+
 class Routes:
     def __init__(self, worker: Watched, history: History) -> None:
         self._worker = worker
         self._history = history
-        self._metrics = metrics.Metrics(worker)
+        exported = metrics.Metrics(worker)
+        self._metrics = _Shared(lambda: Response(exported.text(), metrics.CONTENT_TYPE))
+        self._experiments = _Shared(self._all_decisions)
+        self._one_page_at_a_time = threading.Lock()
         self._files = {
             f"/{file.name}": Response(file.read_bytes(), content_type)
             for file in (files(__package__) / "page").iterdir()
@@ -44,19 +72,23 @@ class Routes:
             case [""]:
                 return self._files["/index.html"]
             case ["metrics"]:
-                return Response(self._metrics.text(), metrics.CONTENT_TYPE)
+                return self._metrics.get()
             case ["healthz"]:
                 return _probe(self._worker.view().problem)
             case ["readyz"]:
                 return _probe(self._worker.view().waiting_for)
             case ["api", "experiments"] | ["api", "experiments", ""]:
-                published = self._worker.published()
-                return _json([published[name] for name in sorted(published)])
+                return self._experiments.get()
             case ["api", "experiments", name]:
                 return self._decision(unquote(name))
             case ["api", "page"]:
-                return self._page(arguments)
+                with self._one_page_at_a_time:
+                    return self._page(arguments)
         return self._files.get(path) or error(HTTPStatus.NOT_FOUND, "no such path")
+
+    def _all_decisions(self) -> Response:
+        published = self._worker.published()
+        return _json([published[name] for name in sorted(published)])
 
     def _decision(self, name: str) -> Response:
         if decision := self._worker.published().get(name):

@@ -11,6 +11,7 @@ import threading
 import time
 from collections.abc import Callable
 
+from consumer.core import jit
 from consumer.kafka import seam
 from consumer.kafka.cluster import KafkaCluster
 from consumer.monitor.http import serve
@@ -34,7 +35,7 @@ class _Threaded(Worker):
     def __init__(self, cluster: KafkaCluster, settings: Settings) -> None:
         super().__init__(cluster, settings, Clock())
         self.stop = threading.Event()
-        self._warm = False
+        self.warm = False
         self.loops = [
             Loop("decide", self._warm_then_decide, self.close_decide, self.stop),
             Loop("ingest", self._resting(self.step_ingest, 0.02), self.close_ingest, self.stop),
@@ -43,7 +44,7 @@ class _Threaded(Worker):
 
     def view(self) -> View:
         view = super().view()
-        stuck = (loop.problem for loop in self.loops if self._warm)
+        stuck = (loop.problem for loop in self.loops if self.warm)
         return dataclasses.replace(
             view,
             problem=next(filter(None, stuck), view.problem),
@@ -59,13 +60,18 @@ class _Threaded(Worker):
         return stepped
 
     def _warm_then_decide(self) -> None:
-        if self._warm:
+        if self.warm:
             self.step_decide()
             return
         log.info("loading compiled code; the first start on a machine takes up to a minute")
+        if jit.uncached:
+            log.warning(
+                "no folder is both writable and private, so every start compiles again; "
+                "set NUMBA_CACHE_DIR to one that is"
+            )
         warm_up()
         gc.freeze()  # Numba's many objects would make every full collection slow
-        self._warm = True
+        self.warm = True
 
     def _resting(self, step: Callable[[], bool], rest_s: float) -> Callable[[], object]:
         return lambda: step() or self.stop.wait(rest_s)
@@ -86,7 +92,7 @@ def run(settings: Settings) -> None:
             loop.start()
         worker.stop.wait()
         log.info("stopping")
-        deadline_s = time.monotonic() + _SHUTDOWN_S
+        deadline_s = time.monotonic() + (_SHUTDOWN_S if worker.warm else 0.0)
         for loop in worker.loops:
             loop.join(max(0.0, deadline_s - time.monotonic()))
     failure = next((loop.failure for loop in worker.loops if loop.failure), None)

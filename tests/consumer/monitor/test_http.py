@@ -1,7 +1,9 @@
 import gzip
 import json
 import socket
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from http.client import HTTPConnection
 from urllib.parse import quote, urlencode
@@ -39,6 +41,42 @@ def test_probes_say_why_they_fail(served, view, health, readiness):
     address = served(FakeWorker(view=view))
     answers = [ask(address, path) for path in ("/healthz", "/readyz")]
     assert [(answer.status, answer.body) for answer in answers] == [health, readiness]
+
+
+@pytest.mark.parametrize("path", ["/metrics", "/api/experiments"])
+def test_fifty_scrapers_share_their_work_and_leave_the_probes_free(served, monkeypatch, path):
+    monkeypatch.setattr(http, "SAMPLE_INTERVAL_S", 3600)
+    worker, asked, made, go_on = FakeWorker(decision("old")), [], [], threading.Event()
+
+    def slowly(read):
+        def held_up():
+            made.append(result := read())
+            assert go_on.wait(30)
+            return result
+
+        return held_up
+
+    def wait_until(condition):
+        deadline = time.monotonic() + 30
+        while not condition():
+            assert time.monotonic() < deadline
+            time.sleep(0.01)
+
+    worker.owned, worker.published = slowly(worker.owned), slowly(worker.published)
+    get = http.Routes.get
+    monkeypatch.setattr(http.Routes, "get", lambda *call: asked.append(call) or get(*call))
+    address = served(worker)
+    with ThreadPoolExecutor(50) as pool:
+        pool.submit(ask, address, path)
+        wait_until(lambda: made)
+        worker.publish(decision("newer"))
+        later = [pool.submit(ask, address, path) for _ in range(49)]
+        wait_until(lambda: len(asked) == 50)
+        assert ask(address, "/healthz").status == 200
+        assert len(made) == 1
+        go_on.set()
+    assert all(b'"newer"' in each.result().body for each in later)
+    assert len(made) <= 3
 
 
 def test_a_port_in_use_names_the_setting():

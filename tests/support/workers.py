@@ -17,6 +17,7 @@ from tests.support.producing import Tail
 
 # A first start compiles the kernels, perhaps on a busy machine.
 TIMEOUT_S = 180
+UCB = sys.executable, "-m", "consumer"
 
 _http = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
@@ -64,14 +65,15 @@ class Worker:
     """`with Worker(broker.address, name, window="10s") as worker:` runs `ucb run` until the end.
 
     Settings become UCB_ variables; None leaves one unset. `arguments` follow `ucb run`.
+    `program` is the `ucb` command, if it is not to be this tree's.
     """
 
-    def __init__(self, address, name, *, arguments=(), **settings):
+    def __init__(self, address, name, *, arguments=(), program=UCB, **settings):
         self.address, self.name = address, name
         self.port = free_port()
         self.url = f"http://{LOOPBACK}:{self.port}"
         self.environment = environment(address, name, http=f"{LOOPBACK}:{self.port}", **settings)
-        self._command = [sys.executable, "-m", "consumer", "run", *arguments]
+        self._command = [*program, "run", *arguments]
         self._folder = tempfile.TemporaryDirectory(prefix="ucb-worker-")
         self._child = None
 

@@ -16,11 +16,15 @@ from tests.faults.soaking import verifier
 from tests.faults.soaking.faults import ROUND
 from tests.faults.soaking.load import GRACE_MS, PARTITIONS, WINDOW_MS, Load
 from tests.faults.soaking.site import Site
-from tests.support.producing import create_inputs
+from tests.support.producing import create_topics
 from tests.support.workers import Decisions, Worker, counts
 
 NAME = "soak"
+IMPRESSION_TOPICS = f"{NAME}.impressions", f"{NAME}.late-impressions"
 SETTINGS = {
+    "impression_topics": ",".join(IMPRESSION_TOPICS),
+    "fields_time": "time",
+    "decision_interval": "500ms",  # or the verifier would have millions of decisions to compare
     "window": f"{WINDOW_MS}ms",
     "grace": f"{GRACE_MS}ms",
     "snapshot_interval": "2s",
@@ -59,7 +63,9 @@ def soak(folder, faults, *, least_faults, least_events, events_per_second, seed=
             loading.result()  # if it failed, that is why a wait did
 
         _say(f"recounting {load.sent:,} events")
-        truth = verifier.recount(site.address, NAME, WINDOW_MS, GRACE_MS)
+        truth = verifier.recount(
+            site.address, IMPRESSION_TOPICS, f"{NAME}.clicks", WINDOW_MS, GRACE_MS
+        )
         assert truth.records >= load.sent, "Kafka lost events that it had acknowledged"
         _await_truth(site, truth)
         decisions = verifier.check_history(site.address, NAME)
@@ -79,7 +85,7 @@ def _site(folder):
             stack.callback(lambda w=worker, path=path: path.write_text(w.log))
             site.workers.append(worker)
         site.wait("the workers' topics", lambda: site.leader(f"{NAME}.journal", 0))
-        create_inputs(site.address, NAME, **PARTITIONS)
+        create_topics(site.address, {f"{NAME}.{t}": count for t, count in PARTITIONS.items()})
         yield site
 
 
@@ -103,7 +109,11 @@ def _await_truth(site, truth):
             try:
                 site.wait("the true counts", lambda found=found, true=true: found() == true)
             except AssertionError as error:
-                error.add_note(f"found {found()}\ntrue  {true}")
+                last = found()
+                wrong = [key for key in true | last if last.get(key) != true.get(key)]
+                error.add_note(f"{len(wrong)} of {len(true)} are wrong, among them:")
+                for key in wrong[:10]:
+                    error.add_note(f"{key!r}: found {last.get(key)}, true {true.get(key)}")
                 raise
 
 

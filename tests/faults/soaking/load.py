@@ -1,35 +1,45 @@
-"""The soak's traffic. Its time is its own, so an outage delays events but never reorders them."""
+"""The soak's traffic. Its time is its own, so an outage delays events but never reorders them.
+
+The seed chooses the experiments, their ids, and how far the second impression topic runs behind.
+A record's timestamp is true. Its `time`, which the workers go by, is that of the device's clock.
+"""
 
 import threading
 import time
 from collections import defaultdict
 from contextlib import closing, suppress
 
-import msgpack
+import msgspec
 import numpy as np
 
 from consumer import UcbError
 from producer_sim.batches import Column, record_batches
 from producer_sim.sender import Sender
+from tests.faults.soaking.naming import Naming
 
-EXPERIMENTS, ARMS = 24, 5
-PARTITIONS = {"impressions": 6, "clicks": 4}
+PARTITIONS = {"impressions": 6, "late-impressions": 2, "clicks": 4}
 WINDOW_MS, GRACE_MS = 10_000, 4_000
 STEP_MS = 200
-START_MS = 1_700_000_000_000
+START_MS = 1_700_000_000_000  # so long ago that no clock is fast enough to show the future
 
+_PROMPT, _LATE, _CLICKS = range(len(PARTITIONS))
+_HOUR_MS = 3_600_000
+_CLOCK_ERRORS_MS = _HOUR_MS * np.array([-24, -24, -8, -3, 2, 9, 24, 24])
+_WRONG_CLOCKS = 0.02
+_BURST = 8  # impressions that a device with a wrong clock sends in a row
 _MOST_STEPS_AT_ONCE = 15  # they are shuffled together, so less than the grace period
-_FIRST_ID = 10**11  # so that all have twelve digits
-_EVENT = np.dtype([("id", "i8"), ("time_ms", "i8"), ("slot", "i4"), ("click", "?")], align=True)
-_HEADS = Column.of(
+_CLOSING_EVENTS = 5_000  # in each partition: more than a worker looks back on to tell its time
+_NO_ID = -1
+_EVENT = np.dtype(
     [
-        msgpack.packb({"experiment": f"e{e}", "arm": f"a{a}", "impression_id": None})[:-1]
-        for e in range(EXPERIMENTS)
-        for a in range(ARMS)
+        ("topic", "i8"),
+        ("slot", "i8"),  # an experiment's arm
+        ("number", "i8"),  # of the impression within its experiment, from which its id is made
+        ("time_ms", "i8"),
+        ("clock_error_ms", "i8"),
+        ("place", "f8"),  # among the events that are sent together; those of a burst share one
     ]
 )
-_NO_ID, _TWELVE_DIGITS, _MALFORMED = range(3)
-_ID_TAGS = Column.of([b"\xc0", b"\xac", b"\xc1"])
 
 
 class Load:
@@ -38,6 +48,8 @@ class Load:
         self._address, self._name = address, name
         self._per_step = events_per_second * STEP_MS // 1000
         self._random = np.random.default_rng(seed)
+        self._naming = Naming(self._random)
+        self._lag_steps = self._random.integers(3, 7) * WINDOW_MS // STEP_MS
         self._due = defaultdict(list)
         self._stopping = threading.Event()
 
@@ -52,49 +64,71 @@ class Load:
                 steps = range(step, step + min(max(due, 0) + 1, _MOST_STEPS_AT_ONCE))
                 self._send(sender, np.concatenate([self._draw(each) for each in steps]))
                 step = steps.stop
+            for later in sorted(self._due):
+                self._send(sender, np.concatenate(self._due[later]))
             self._send(sender, self._closing(step))
 
     def _draw(self, step):
         random = self._random
-        shown = np.zeros(self._per_step * 9 // 10, _EVENT)
-        shown["id"] = _FIRST_ID + step * len(shown) + np.arange(len(shown))
-        # Only these would show a double count: the others would be dropped as repeats.
-        shown["id"][random.random(len(shown)) < 0.2] = 0
-        shown["time_ms"] = START_MS + step * STEP_MS + random.integers(STEP_MS, size=len(shown))
-        shown["slot"] = random.integers(EXPERIMENTS * ARMS, size=len(shown))
+        shown = self._impressions(step)
 
         clicks = random.choice(shown, len(shown) // 10)  # some impressions get two
-        clicks["click"] = True
+        clicks["topic"] = _CLICKS
         clicks["time_ms"] += random.integers(WINDOW_MS * 5 // 4, size=len(clicks))
         steps = (clicks["time_ms"] - START_MS) // STEP_MS
         for due in np.unique(steps).tolist():
             self._due[due].append(clicks[steps == due])
 
         shown = shown[random.random(len(shown)) > 0.01]  # their clicks are orphans
-        events = np.concatenate([shown, *self._due.pop(step, [])])
-        return np.concatenate([events, random.choice(events, len(events) // 50)])
+        self._due[step + self._lag_steps].append(shown[shown["topic"] == _LATE])
+        events = np.concatenate([shown[shown["topic"] == _PROMPT], *self._due.pop(step, [])])
+        repeats = random.choice(events, len(events) // 50)
+        repeats["place"] = random.random(len(repeats))
+        return np.concatenate([events, repeats])
+
+    def _impressions(self, step):
+        random, count = self._random, self._per_step * 9 // 10
+        shown = np.zeros(count, _EVENT)
+        shown["topic"] = np.where(random.random(count) < 0.1, _LATE, _PROMPT)
+        shown["slot"], shown["number"] = self._naming.draw(count)
+        # Only these would show a double count: the others would be dropped as repeats.
+        shown["number"][random.random(count) < 0.2] = _NO_ID
+        shown["time_ms"] = START_MS + step * STEP_MS + random.integers(STEP_MS, size=count)
+        shown["place"] = random.random(count)
+        for device in range(random.binomial(count // _BURST, _WRONG_CLOCKS)):
+            burst = shown[device * _BURST :][:_BURST]
+            burst["clock_error_ms"] = random.choice(_CLOCK_ERRORS_MS)
+            burst["topic"], burst["place"] = burst["topic"][0], burst["place"][0]
+        return shown
 
     def _closing(self, step):
-        """Events so much later that every click still waiting for its impression expires."""
-        events = np.zeros(1_000, _EVENT)
-        events["time_ms"] = START_MS + step * STEP_MS + 10 * WINDOW_MS
-        events["click"] = np.arange(len(events)) % 2
+        """Events later than any clock, so that every click still without an impression expires."""
+        topics = np.repeat(range(len(PARTITIONS)), list(PARTITIONS.values()))
+        events = np.zeros(_CLOSING_EVENTS * len(topics), _EVENT)
+        events["topic"], events["number"] = topics.repeat(_CLOSING_EVENTS), _NO_ID
+        events["time_ms"] = START_MS + step * STEP_MS + _CLOCK_ERRORS_MS.max() + _HOUR_MS
         return events
 
     def _send(self, sender, events):
-        for click, (side, partitions) in enumerate(PARTITIONS.items()):
-            ours = self._random.permutation(events[events["click"] == click])
-            for partition, rows in enumerate(np.array_split(ours, partitions)):
-                for batch in record_batches(self._values(rows), rows["time_ms"]):
-                    _deliver(sender, f"{self._name}.{side}", batch, partition)
+        events = events[events["place"].argsort()]
+        for number, (topic, partitions) in enumerate(PARTITIONS.items()):
+            ours = np.array_split(events[events["topic"] == number], partitions)
+            for partition, rows in enumerate(ours):
+                if len(rows):
+                    for batch in record_batches([self._values(rows)], rows["time_ms"]):
+                        _deliver(sender, f"{self._name}.{topic}", batch, partition)
                 self.sent += len(rows)
 
     def _values(self, rows):
-        tags = np.where(rows["id"], _TWELVE_DIGITS, _NO_ID)
-        tags[self._random.random(len(rows)) < 0.0002] = _MALFORMED
-        digits = rows["id"][:, None] // 10 ** np.arange(11, -1, -1) % 10 + ord("0")
-        ids = Column.full(digits.astype(np.uint8)).only(tags == _TWELVE_DIGITS)
-        return [_HEADS.take(rows["slot"]), _ID_TAGS.take(tags), ids]
+        events = self._naming.spell(rows["slot"], rows["number"])
+        times_ms = (rows["time_ms"] + rows["clock_error_ms"]).tolist()
+        values = [
+            msgspec.msgpack.encode(event | {"time": time_ms})
+            for event, time_ms in zip(events, times_ms, strict=True)
+        ]
+        for row in np.flatnonzero(self._random.random(len(rows)) < 0.0002):
+            values[row] = values[row][:-3]
+        return Column.of(values)
 
 
 def _deliver(sender, *batch):

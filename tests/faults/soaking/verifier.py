@@ -16,9 +16,10 @@ _ID_BITS = 48
 
 
 class _Event(msgspec.Struct, gc=False):
-    experiment: str
-    arm: str
-    impression_id: str | None
+    experiment: str | int
+    arm: str | int
+    time: int
+    impression_id: str | int | None = None
 
 
 class Truth(NamedTuple):
@@ -27,11 +28,11 @@ class Truth(NamedTuple):
     dropped: dict  # by reason; late and unmatched clicks together are `unjoined_click`
 
 
-def recount(address, name, window_ms, grace_ms):
-    """For traffic in which an id is used once, so that its repeats agree on time and arm."""
-    slots, dropped = {}, Counter()
-    shown = _rows(address, f"{name}.impressions", slots, dropped)
-    clicks = _rows(address, f"{name}.clicks", slots, dropped)
+def recount(address, impression_topics, click_topic, window_ms, grace_ms):
+    """For traffic in which an experiment uses an id once, so that repeats agree on time and arm."""
+    slots, ids, dropped = {}, {}, Counter()
+    shown = np.concatenate([_rows(address, t, slots, ids, dropped) for t in impression_topics])
+    clicks = _rows(address, click_topic, slots, ids, dropped)
     records = len(shown) + len(clicks) + dropped["malformed"]
     experiments = np.unique([experiment for experiment, _ in slots], return_inverse=True)[1]
 
@@ -80,7 +81,8 @@ def check_history(address, name):
     return sum(map(len, histories.values()))
 
 
-def _rows(address, topic, slots, dropped):
+def _rows(address, topic, slots, ids, dropped):
+    """Arms and ids are numbered by their text, in `slots` and `ids`. No id is -1."""
     decode, parts = msgspec.msgpack.Decoder(_Event).decode, []
     for messages in _read(address, topic):
         rows = []
@@ -90,8 +92,10 @@ def _rows(address, topic, slots, dropped):
             except msgspec.DecodeError:
                 dropped["malformed"] += 1
                 continue
-            slot = slots.setdefault((event.experiment, event.arm), len(slots))
-            rows.append((int(event.impression_id or -1), message.timestamp()[1], slot))
+            slot = slots.setdefault((str(event.experiment), str(event.arm)), len(slots))
+            id_ = event.impression_id
+            number = -1 if id_ is None else ids.setdefault(str(id_), len(ids))
+            rows.append((number, event.time, slot))
         parts.append(np.array(rows, _ROW))
     return np.concatenate(parts)
 

@@ -72,9 +72,7 @@ class Load:
         random = self._random
         shown = self._impressions(step)
 
-        clicks = random.choice(shown, len(shown) // 10)  # some impressions get two
-        clicks["topic"] = _CLICKS
-        clicks["time_ms"] += random.integers(WINDOW_MS * 5 // 4, size=len(clicks))
+        clicks = self._clicks(shown)
         steps = (clicks["time_ms"] - START_MS) // STEP_MS
         for due in np.unique(steps).tolist():
             self._due[due].append(clicks[steps == due])
@@ -100,6 +98,19 @@ class Load:
             burst["clock_error_ms"] = random.choice(_CLOCK_ERRORS_MS)
             burst["topic"], burst["place"] = burst["topic"][0], burst["place"][0]
         return shown
+
+    def _clicks(self, shown):
+        """A device clicks all of its burst at once, or none of it. Some click twice."""
+        places, devices = np.unique(shown["place"], return_inverse=True)
+        rounds = []
+        for share in 0.05, 0.05:
+            clicking = self._random.random(len(places)) < share
+            delays_ms = self._random.integers(WINDOW_MS * 5 // 4, size=len(places))
+            clicks = shown.copy()
+            clicks["topic"] = _CLICKS
+            clicks["time_ms"] += delays_ms[devices]
+            rounds.append(clicks[clicking[devices]])
+        return np.concatenate(rounds)
 
     def _closing(self, step):
         """Events later than any clock, so that every click still without an impression expires."""

@@ -25,7 +25,8 @@ START_MS = 1_700_000_000_000  # so long ago that no clock is fast enough to show
 _PROMPT, _LATE, _CLICKS = range(len(PARTITIONS))
 _HOUR_MS = 3_600_000
 _CLOCK_ERRORS_MS = _HOUR_MS * np.array([-24, -24, -8, -3, 2, 9, 24, 24])
-_WRONG_CLOCKS = 0.02
+# In one window of three, so 2% in all. Were they steady, time would never leap with ids pending.
+_WRONG_CLOCKS = 0.06
 _BURST = 8  # impressions that a device with a wrong clock sends in a row
 _MOST_STEPS_AT_ONCE = 15  # they are shuffled together, so less than the grace period
 _CLOSING_EVENTS = 5_000  # in each partition: more than a worker looks back on to tell its time
@@ -93,7 +94,8 @@ class Load:
         shown["number"][random.random(count) < 0.2] = _NO_ID
         shown["time_ms"] = START_MS + step * STEP_MS + random.integers(STEP_MS, size=count)
         shown["place"] = random.random(count)
-        for device in range(random.binomial(count // _BURST, _WRONG_CLOCKS)):
+        in_spell = step * STEP_MS // WINDOW_MS % 3 == 1
+        for device in range(random.binomial(count // _BURST, _WRONG_CLOCKS * in_spell)):
             burst = shown[device * _BURST :][:_BURST]
             burst["clock_error_ms"] = random.choice(_CLOCK_ERRORS_MS)
             burst["topic"], burst["place"] = burst["topic"][0], burst["place"][0]

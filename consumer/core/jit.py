@@ -27,7 +27,8 @@ def kernel(function: Function) -> Function:
     function.__qualname__ += f"_{_fingerprint(function):08x}"
     with suppress(RuntimeError):  # Numba found no folder that it can write to
         cached = _compile(cache=True)(function)
-        if numba.config.DISABLE_JIT or _is_private(cached.stats.cache_path):
+        # Under NUMBA_DISABLE_JIT the function comes back as it is.
+        if cached is function or _is_private(cached.stats.cache_path):
             return cast(Function, cached)
     uncached.append(function.__name__)
     return cast(Function, _compile()(function))

@@ -123,7 +123,7 @@ groups:
           runbook: docs/runbook.md#ucbdeadletters
 
       - alert: UcbEventsLost
-        expr: job_reason:ucb_events_dropped:changed15m{reason=~"lost_to_retention|lost_to_compaction"}
+        expr: job_reason:ucb_events_dropped:changed15m{reason=~"lost_to_.*"}
         labels: { severity: critical }
         annotations:
           summary: Kafka deleted events before they were read.

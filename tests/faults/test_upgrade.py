@@ -138,6 +138,9 @@ class Site:
         self._run_old("apply", file)
         for kind in "learnt", "Learnt", "declared", "ended on an arm", "ended on its leader":
             self._begin(f"{kind} {stored}")
+        first = Event(False, f"only clicked {stored}", "red", "view", self._start_ms)
+        self._send([first._replace(click=True, arm=None)])
+        self._to_come.append(first)
         self.wait_exact(self.old)
 
         self._run_old("end", f"ended on an arm {stored}", "--arm", "grün")

@@ -5,15 +5,14 @@ from importlib import import_module
 TYPE_CHECKING = False  # `typing` is slow to import, and a command holds Ctrl-C only after this file
 
 if TYPE_CHECKING:
-    from consumer import values
-    from consumer.admin import Admin
-    from consumer.bandit import Bandit
-    from consumer.choice import Choice
-    from consumer.client import DecisionClient
+    from consumer.admin.admin import Admin
     from consumer.core.decision import Decision
-    from consumer.engine import Engine
     from consumer.errors import InputError, UcbError
     from consumer.kafka.options import client_options
+    from consumer.library.bandit import Bandit
+    from consumer.library.engine import Engine
+    from consumer.serving.choice import Choice
+    from consumer.serving.client import DecisionClient
     from consumer.settings import Settings, declaration, load_experiments, load_settings
     from consumer.settings.sources import read_toml
 
@@ -32,17 +31,16 @@ __all__ = [
     "load_experiments",
     "load_settings",
     "read_toml",
-    "values",
 ]
 
 # Loaded on first use, so that a web server that only chooses arms never imports Numba.
 _HOMES = {
-    "Admin": "admin",
-    "Bandit": "bandit",
-    "Choice": "choice",
+    "Admin": "admin.admin",
+    "Bandit": "library.bandit",
+    "Choice": "serving.choice",
     "Decision": "core.decision",
-    "DecisionClient": "client",
-    "Engine": "engine",
+    "DecisionClient": "serving.client",
+    "Engine": "library.engine",
     "InputError": "errors",
     "Settings": "settings",
     "UcbError": "errors",

@@ -2,14 +2,14 @@
 
 from signal import SIGINT, SIGTERM
 
-from consumer import signals
+from consumer.cli import signals
 
 
 def main() -> int:
     signals.hold(SIGINT, SIGTERM)
-    from consumer import cli
+    from consumer.cli.main import main as run_command
 
-    return cli.main()
+    return run_command()
 
 
 if __name__ == "__main__":

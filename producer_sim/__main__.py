@@ -2,7 +2,7 @@
 
 from signal import SIGHUP, SIGINT, SIGTERM
 
-from consumer import signals
+from consumer.cli import signals
 
 
 def main() -> int:

@@ -9,7 +9,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from importlib import import_module
 
-from consumer import UcbError, signals
+from consumer import UcbError
+from consumer.cli import signals
 
 COMMANDS = {
     "demo": "run a broker, a worker and simulated traffic together",

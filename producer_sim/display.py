@@ -12,7 +12,7 @@ from consumer import Decision
 from producer_sim.names import printable
 from producer_sim.traffic import FATES, Traffic
 
-Standing = tuple[Traffic, Decision | None]
+ExperimentState = tuple[Traffic, Decision | None]
 
 MAX_LIVE_ARMS = 12
 BAR_CELLS = 6
@@ -49,7 +49,7 @@ def true_counts_table(traffic: Traffic, elapsed_s: float) -> Group:
     return Group(table, Text(f"\nSent {sent:,} events in {elapsed_s:.1f} s: {fates}."))
 
 
-def board(standings: Sequence[Standing], width: int) -> Table:
+def board(standings: Sequence[ExperimentState], width: int) -> Table:
     """The true means, and beside them what each policy has learnt of the same arms."""
     first = standings[0][0]
     means = first.world.means(first.elapsed_ms)

@@ -11,7 +11,8 @@ from pathlib import Path
 import msgspec
 from rich.console import Console
 
-from consumer import Settings, UcbError, load_settings, values
+from consumer import Settings, UcbError, load_settings
+from consumer.settings import values
 from producer_sim import display
 from producer_sim.feed import Feed
 from producer_sim.names import printable

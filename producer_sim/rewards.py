@@ -10,7 +10,8 @@ from reprlib import repr as brief
 import numpy as np
 from numpy.typing import NDArray
 
-from consumer import InputError, values
+from consumer import InputError
+from consumer.settings import values
 
 MAX_BYTES = 512 << 20
 MAX_ARMS = 1_000

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from consumer import InputError, declaration, read_toml, values
+from consumer import InputError, declaration, read_toml
+from consumer.settings import values
 
 SHIPPED = {path.stem: path for path in sorted(Path(__file__).with_name("scenarios").glob("*.toml"))}
 DEFAULT = "ten-ads"

@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.progress import track
 from rich.table import Table
 
-from consumer import values
+from consumer.settings import values
 from producer_sim.loop import POLICIES, Run, run_loop
 from producer_sim.scenario import DEFAULT, SHIPPED, load_scenario
 

@@ -3,9 +3,10 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from consumer.core.events import CLICK, Table
-from consumer.core.growth import grown
-from consumer.core.jit import kernel
+from consumer.core.events import CLICK
+from consumer.core.native import Table
+from consumer.core.native.growth import grown
+from consumer.core.native.jit import kernel
 
 EXPERIMENT = np.dtype([("impressions", "i8"), ("last_ms", "i8"), ("learnt", "?")], align=True)
 ARM = np.dtype(

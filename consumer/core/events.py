@@ -1,12 +1,10 @@
 """Events as columns: what goes into the join, and what comes out of it."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-Table = NDArray[Any]  # a structured array
+from consumer.core.native import Table
 
 # The flags of a row and of an outcome.
 CLICK = 1

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from consumer.core.events import NO_ID
-from consumer.core.jit import kernel
+from consumer.core.native.jit import kernel
 
 # The first bytes of msgpack's maps, arrays, booleans, floats and extensions.
 _OTHER_TAGS = frozenset([*range(0x80, 0xA0), 0xC2, 0xC3, *range(0xC7, 0xCC), *range(0xD4, 0xD9)])

@@ -20,9 +20,10 @@ end, only the events of the last few seconds vote, and at least the last three.
 import numpy as np
 from numpy.typing import NDArray
 
-from consumer.core.commands import SideName, Watermark
-from consumer.core.events import CLICK, STALE, Table
-from consumer.core.jit import kernel
+from consumer.core.events import CLICK, STALE
+from consumer.core.native import Table
+from consumer.core.native.jit import kernel
+from consumer.core.records import SideName, Watermark
 
 SIDES: tuple[SideName, ...] = ("impressions", "clicks")  # indexed by a row's CLICK flag
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from consumer.core.commands import Retire
+from consumer.core.records import Retire
 from consumer.core.roster import Experiment
 from consumer.core.shard import Shard
 

@@ -13,13 +13,14 @@ from numpy.typing import NDArray
 
 from consumer.core import limits
 from consumer.core.activity import Activity
-from consumer.core.events import CLICK, NO_ID, Table
+from consumer.core.events import CLICK, NO_ID
 from consumer.core.experiment import Config, Declaration
-from consumer.core.growth import grown
 from consumer.core.ids import hash_ids, salts
-from consumer.core.jit import kernel
-from consumer.core.join import SCOPE
-from consumer.core.lookup import MISSING, Lookup, look_up
+from consumer.core.join.pending import SCOPE
+from consumer.core.native import Table
+from consumer.core.native.growth import grown
+from consumer.core.native.jit import kernel
+from consumer.core.native.lookup import MISSING, Lookup, look_up
 from consumer.core.stats.tally import Tally
 
 UNKNOWN = MISSING
@@ -40,7 +41,7 @@ class Roster:
         self._scopes = np.zeros(1, SCOPE)  # by number
         self.serial = 0
         self.slot_count = 0  # slots ever used at once
-        self.version_1_salts: dict[str, int] = {}  # by name; see wire/version_1.py
+        self.version_1_salts: dict[str, int] = {}  # by name; see stored/version_1.py
         self._tally, self._activity = tally, activity
         self._defaults = defaults
         self._numbers: dict[str, int] = {}

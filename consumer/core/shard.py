@@ -14,7 +14,13 @@ from numpy.typing import NDArray
 
 from consumer.core import limits
 from consumer.core.activity import Activity
-from consumer.core.commands import (
+from consumer.core.decision import Decision, final
+from consumer.core.events import Events
+from consumer.core.experiment import DAY_MS, Rules
+from consumer.core.join.pending import REASONS, Join
+from consumer.core.native import Table
+from consumer.core.native.growth import grown
+from consumer.core.records import (
     Block,
     Conclude,
     Configure,
@@ -27,11 +33,6 @@ from consumer.core.commands import (
     Retire,
     Skip,
 )
-from consumer.core.decision import Decision, final
-from consumer.core.events import Events, Table
-from consumer.core.experiment import DAY_MS, Rules
-from consumer.core.growth import grown
-from consumer.core.join import REASONS, Join
 from consumer.core.roster import UNKNOWN, Experiment, Roster
 from consumer.core.sources import Sources, StreamTime
 from consumer.core.stats import policy
@@ -63,33 +64,33 @@ class Shard:
         self._changed_names: set[str] = set()
         self._newly_forgotten: list[Forgotten] = []
 
-    def apply(self, command: Block | Control) -> None:
-        match command:
+    def apply(self, record: Block | Control) -> None:
+        match record:
             case Block():
-                self.count(self.sources.new_events(command), command.front_ms)
+                self.count(self.sources.new_events(record), record.front_ms)
             case Skip():
-                for reason, count in self.sources.new_skips(command):
+                for reason, count in self.sources.new_skips(record):
                     self.skipped[reason] += count
             case Report():
-                self.sources.report(command)
+                self.sources.report(record)
                 self.advance(self.sources.stream_time())
             case Configure():
-                self._configure(command.rules)
+                self._configure(record.rules)
             case Limit():
-                self.limit = command.entries
+                self.limit = record.entries
                 self.join.evict(self.capacity)
             case Declare():
-                self._declare(command)
+                self._declare(record)
             case End():
-                self._end(command)
+                self._end(record)
             case Delete():
-                self._remove(command.experiment)
+                self._remove(record.experiment)
             case Retire():
-                self._retire(command)
+                self._retire(record)
             case Conclude():
-                self._conclude(command)
+                self._conclude(record)
             case _:
-                assert_never(command)
+                assert_never(record)
 
     def count(self, events: Events, front_ms: int) -> None:
         if self.ended or self.ending:
@@ -259,23 +260,23 @@ class Shard:
         self.rules = rules
         self.join.evict(self.capacity)
 
-    def _declare(self, command: Declare) -> None:
-        name = command.experiment
-        if self._has_ended(name) or not self.roster.declare(name, command.declaration):
+    def _declare(self, record: Declare) -> None:
+        name = record.experiment
+        if self._has_ended(name) or not self.roster.declare(name, record.declaration):
             self.skipped["refused_declaration"] += 1
         else:
             self._changed_names.add(name)
 
-    def _retire(self, command: Retire) -> None:
-        experiment = self.roster.experiments.get(command.experiment)
-        slot = experiment.slots.get(command.arm) if experiment else None
-        if slot is not None and self.activity.arms["seen_at"][slot] == command.seen_at:
+    def _retire(self, record: Retire) -> None:
+        experiment = self.roster.experiments.get(record.experiment)
+        slot = experiment.slots.get(record.arm) if experiment else None
+        if slot is not None and self.activity.arms["seen_at"][slot] == record.seen_at:
             self.activity.arms["in_play"][slot] = False
-            self._changed_names.add(command.experiment)
+            self._changed_names.add(record.experiment)
 
-    def _end(self, command: End) -> None:
+    def _end(self, record: End) -> None:
         """Ending again may name another arm, but never goes back to the leader."""
-        name, arm = command.experiment, command.arm
+        name, arm = record.experiment, record.arm
         experiment = self.roster.experiments.get(name)
         if experiment and (arm is None or arm in experiment.slots):
             self.ending[name] = arm or self.ending.get(name)
@@ -283,12 +284,12 @@ class Shard:
             self.ended[name] = final(self.ended[name], arm)
             self._changed_names.add(name)
 
-    def _conclude(self, command: Conclude) -> None:
-        name = command.decision.experiment
-        is_awaited = name in self.ending and self.roster.experiments[name].serial == command.serial
-        if is_awaited and self.ending[name] in (None, command.decision.best_arm):
+    def _conclude(self, record: Conclude) -> None:
+        name = record.decision.experiment
+        is_awaited = name in self.ending and self.roster.experiments[name].serial == record.serial
+        if is_awaited and self.ending[name] in (None, record.decision.best_arm):
             self._remove(name)
-            self.ended[name] = command.decision
+            self.ended[name] = record.decision
 
     def _remove(self, name: str) -> None:
         self.ending.pop(name, None)

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import Struct
 
-from consumer.core.commands import Block, Progress, Report, SideName, Skip, Source, Watermark
 from consumer.core.events import Events
+from consumer.core.records import Block, Progress, Report, SideName, Skip, Source, Watermark
 
 # Workers learn of new partitions at slightly different times, and their clocks differ.
 RETIRE_AFTER_MS = 10_000

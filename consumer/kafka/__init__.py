@@ -1,1 +1,4 @@
-"""The log that the worker runs on, and the only code that imports kafka-python."""
+"""The only code that imports kafka-python.
+
+`port` says what the rest of the program needs of Kafka, and `cluster` supplies it from a real one.
+"""

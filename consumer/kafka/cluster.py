@@ -10,10 +10,11 @@ from kafka.coordinator.assignors.roundrobin import RoundRobinPartitionAssignor
 from kafka.coordinator.assignors.sticky.sticky_assignor import StickyPartitionAssignor
 from kafka.protocol.metadata import MetadataRequest
 
-from consumer.kafka import seam
 from consumer.kafka.creation import create_topics
 from consumer.kafka.errors import translated
-from consumer.kafka.log import (
+from consumer.kafka.internals import fetching
+from consumer.kafka.options import Kind, client_options
+from consumer.kafka.port import (
     Chunk,
     Commit,
     Edge,
@@ -23,12 +24,11 @@ from consumer.kafka.log import (
     Record,
     RefusedError,
     Topic,
-    TopicSpec,
     Writer,
 )
-from consumer.kafka.options import Kind, client_options
 from consumer.kafka.reader import KafkaMember, KafkaReader
 from consumer.kafka.writer import KafkaWriter
+from consumer.topics import TopicSpec
 
 _TOO_OLD = "ucb-stream needs Kafka 2.8 or later, whose topics have ids"
 _METADATA_WITH_IDS = 10  # the request's version
@@ -156,7 +156,7 @@ class KafkaCluster:
 
     def chunk_reader(self) -> Reader[Iterator[Chunk]]:
         consumer = self._consumer()
-        seam.yield_chunks(consumer)
+        fetching.yield_chunks(consumer)
         return KafkaReader(consumer)
 
     def record_member(self, group: str, topic: str) -> Member[Record]:
@@ -168,7 +168,7 @@ class KafkaCluster:
     def chunk_member(self, group: str, topics: Collection[str]) -> Member[Iterator[Chunk]]:
         strategy = [RoundRobinPartitionAssignor]
         consumer = self._consumer(group_id=group, partition_assignment_strategy=strategy)
-        seam.yield_chunks(consumer)
+        fetching.yield_chunks(consumer)
         return KafkaMember(consumer, topics)
 
     def writer(self) -> Writer:

@@ -13,7 +13,8 @@ from typing import Any
 
 from kafka import KafkaAdminClient, errors
 
-from consumer.kafka.log import RefusedError, TopicSpec, holds_largest_record
+from consumer.kafka.port import RefusedError
+from consumer.topics import TopicSpec, holds_largest_record
 
 log = logging.getLogger(__name__)
 

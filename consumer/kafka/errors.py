@@ -7,7 +7,8 @@ from contextlib import contextmanager
 from kafka import errors
 
 from consumer.errors import InputError, UcbError
-from consumer.kafka.log import MAX_MESSAGE_BYTES, RefusedError, UnavailableError
+from consumer.kafka.port import RefusedError, UnavailableError
+from consumer.topics import MAX_MESSAGE_BYTES
 
 _ACLS = "`ucb topics` lists the ACLs needed"
 

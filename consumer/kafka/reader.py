@@ -14,9 +14,9 @@ from kafka import (
 )
 
 from consumer.errors import StateError
-from consumer.kafka import seam
 from consumer.kafka.errors import translated
-from consumer.kafka.log import Commit, OutOfRangeError, Partition, UnavailableError
+from consumer.kafka.internals import fetching
+from consumer.kafka.port import Commit, OutOfRangeError, Partition, UnavailableError
 
 # Longer than a session, which is how long a rebalance waits for a member that has died.
 _JOIN_TIMEOUT_S = 12.0
@@ -28,12 +28,12 @@ class KafkaReader:
     def __init__(self, consumer: KafkaConsumer) -> None:
         self._consumer = consumer
         self._sought: set[TopicPartition] = set()
-        seam.fetch_partitions_together(consumer)
+        fetching.fetch_partitions_together(consumer)
 
     def poll(self, timeout_s: float) -> Mapping[Partition, Sequence[Any]]:
         with translated():
             try:
-                fetched = seam.fetch(self._consumer, timeout_s)
+                fetched = fetching.fetch(self._consumer, timeout_s)
             except errors.LogTruncationError as error:
                 partitions = ", ".join(str(Partition(*each)) for each in error.divergent_offsets)
                 raise StateError(
@@ -53,7 +53,7 @@ class KafkaReader:
         self._consumer.resume(target)
 
     def position(self, partition: Partition) -> int:
-        return seam.position(self._consumer, partition)
+        return fetching.position(self._consumer, partition)
 
     def pause(self, partitions: Collection[Partition]) -> None:
         paused = {TopicPartition(*partition) for partition in partitions}
@@ -87,7 +87,7 @@ class KafkaMember(KafkaReader):
     def rebalanced(self) -> list[Partition] | None:
         self._await_metadata()
         with translated():
-            if not seam.keep_membership(self._consumer, _JOIN_TIMEOUT_S):
+            if not fetching.keep_membership(self._consumer, _JOIN_TIMEOUT_S):
                 raise UnavailableError("Kafka is unavailable (no answer from the consumer group)")
         assigned, self._listener.assigned = self._listener.assigned, None
         if assigned is None:

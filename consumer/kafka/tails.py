@@ -4,7 +4,7 @@ import time
 from collections.abc import Collection, Iterator
 from typing import TypeVar
 
-from consumer.kafka.log import Cluster, OutOfRangeError, Partition, Reader, UnavailableError
+from consumer.kafka.port import Cluster, OutOfRangeError, Partition, Reader, UnavailableError
 
 Item = TypeVar("Item")
 

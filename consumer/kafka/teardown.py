@@ -8,8 +8,8 @@ from typing import Any
 from kafka import KafkaAdminClient, errors
 
 from consumer.kafka.errors import translated
-from consumer.kafka.log import RefusedError, UnavailableError
 from consumer.kafka.options import client_options
+from consumer.kafka.port import RefusedError, UnavailableError
 
 TIMEOUT_S = 30
 

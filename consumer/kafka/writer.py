@@ -13,8 +13,8 @@ from typing import Any
 from kafka import KafkaProducer, errors
 
 from consumer.kafka.errors import translated
-from consumer.kafka.log import Headers, Partition, RefusedError, UnavailableError
-from consumer.kafka.turns import EventLoop
+from consumer.kafka.internals.event_loop import EventLoop
+from consumer.kafka.port import Headers, Partition, RefusedError, UnavailableError
 
 log = logging.getLogger(__name__)
 

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, get_args
 
-from consumer import values
 from consumer.core.experiment import Declaration, Policy
 from consumer.core.limits import MAX_ARMS
 from consumer.errors import InputError
+from consumer.settings import values
 from consumer.settings.sources import read_toml
 
 

@@ -4,9 +4,9 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from consumer import values
 from consumer.errors import InputError
-from consumer.wire.fields import Fields, Path, Side
+from consumer.settings import values
+from consumer.settings.paths import Fields, Path, Side
 
 MAX_PATH_KEYS = 16
 MAX_JOINED_PATHS = 8

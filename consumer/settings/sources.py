@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from consumer.errors import InputError
-from consumer.values import about
+from consumer.settings.values import about
 
 MAX_FILE_BYTES = 16 << 20
 

@@ -6,14 +6,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from consumer import values
 from consumer.core.experiment import Config, Rules
 from consumer.errors import InputError
-from consumer.kafka import options
-from consumer.layout import Layout
-from consumer.settings import experiments, fields
+from consumer.settings import experiments, fields, kafka, values
+from consumer.settings.paths import Fields
 from consumer.settings.sources import Keys, read_text, read_toml, read_variables, variable_for
-from consumer.wire.fields import Fields
+from consumer.topics import Layout
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,7 +39,7 @@ class Settings:
 # The reader of each key, or the readers of a table's keys.
 KEYS: dict[str, Any] = {
     "bootstrap_servers": values.several(values.server),
-    "kafka": options.KEYS,
+    "kafka": kafka.KEYS,
     "schema_registry": {
         "url": values.url,
         **dict.fromkeys(["username", "password"], values.text),
@@ -133,7 +131,7 @@ def _settings(given: dict[str, Any]) -> Settings:
     given["rules"] = Rules(defaults, **taken(*Rules.__struct_fields__))
     with values.about("fields"):
         given["fields"] = fields.fields(given.get("fields", {}))
-    options.checked(given.get("kafka"))
+    kafka.checked(given.get("kafka"))
     settings = Settings(**given)
     if settings.schema_registry and "url" not in settings.schema_registry:
         raise InputError("schema_registry: needs url")

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from consumer.kafka.log import UnavailableError
+from consumer.kafka.port import UnavailableError
 
 log = logging.getLogger(__name__)
 

@@ -11,14 +11,14 @@ import threading
 import time
 from collections.abc import Callable
 
-from consumer.core import jit
-from consumer.kafka import seam
+from consumer.core.native import jit
 from consumer.kafka.cluster import KafkaCluster
+from consumer.kafka.internals import fetching
 from consumer.monitor.http import serve
 from consumer.monitor.view import View
 from consumer.settings import Settings
 from consumer.worker.clock import Clock
-from consumer.worker.gathering import ENOUGH_ROWS
+from consumer.worker.ingest.batching import ENOUGH_ROWS
 from consumer.worker.loop import Loop
 from consumer.worker.warm import warm_up
 from consumer.worker.worker import Worker
@@ -81,7 +81,7 @@ def run(settings: Settings) -> None:
     """Returns on SIGTERM or SIGINT, and raises if a stage cannot go on."""
     # A stage gives up the GIL at each system call, and by default may wait 5 ms to get it back.
     sys.setswitchinterval(0.001)
-    seam.copy_responses_once()
+    fetching.copy_responses_once()
     worker = _Threaded(KafkaCluster(settings.bootstrap_servers, settings.kafka), settings)
     for number in signal.SIGTERM, signal.SIGINT:
         signal.signal(number, lambda *_: worker.stop.set())

@@ -6,19 +6,19 @@ import msgpack
 import numpy as np
 from crc32c import crc32c
 
-from consumer.core.commands import Declare
 from consumer.core.events import Events
 from consumer.core.experiment import Declaration, Rules
 from consumer.core.ids import join_ids
 from consumer.core.progress import RecentTimes
+from consumer.core.records import Declare
 from consumer.core.shard import Shard
 from consumer.core.sources import StreamTime
-from consumer.kafka.batches import Batches
-from consumer.kafka.framing import Framer
-from consumer.wire import blocks, journal
-from consumer.wire.events import Decoder
-from consumer.wire.fields import Fields
-from consumer.wire.times import parse_times
+from consumer.input.events import Decoder
+from consumer.input.times import parse_times
+from consumer.kafka.records.batches import Batches
+from consumer.kafka.records.framing import Framer
+from consumer.settings.paths import Fields
+from consumer.stored import blocks
 
 
 def warm_up() -> None:
@@ -34,7 +34,7 @@ def warm_up() -> None:
     events = Events(decoder.experiments.known, decoder.arms.known, rows)
     shard = Shard(Rules())
     for _, record in blocks.split(events, [("", 1)], np.zeros(3, np.int16), 0):
-        shard.apply(journal.decode(record))
+        shard.apply(blocks.decode(record))
     shard.advance(StreamTime(watermark, watermark, None))
     shard.join.impressions.expire(0)
     for declaration in Declaration(("a", "b"), "ucb1"), Declaration(("a",), holdout=0.1):

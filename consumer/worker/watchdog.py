@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Mapping
 
-from consumer.kafka.log import Partition
+from consumer.kafka.port import Partition
 
 log = logging.getLogger(__name__)
 

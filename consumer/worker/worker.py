@@ -3,16 +3,16 @@
 from collections.abc import Mapping
 
 from consumer.core.decision import Decision
-from consumer.feed import Feed
-from consumer.kafka.log import Cluster
-from consumer.layout import Layout
+from consumer.kafka.port import Cluster
 from consumer.monitor.view import View
+from consumer.serving.feed import Feed
 from consumer.settings import Settings
-from consumer.wire.charter import Charter
+from consumer.stored.charter import Charter
+from consumer.topics import Layout
+from consumer.worker.bootstrap import open_topics
 from consumer.worker.clock import Clock
-from consumer.worker.decide import Decide
-from consumer.worker.founding import found
-from consumer.worker.ingest import Ingest
+from consumer.worker.decide.stage import Decide
+from consumer.worker.ingest.stage import Ingest
 
 
 class Worker:
@@ -27,11 +27,11 @@ class Worker:
 
     def step_decide(self) -> bool:
         if self.decide is None:
-            self._charter = self._charter or found(self._cluster, self._settings)
+            self._charter = self._charter or open_topics(self._cluster, self._settings)
             self.decide = Decide(self._cluster, self._settings, self._charter, self._clock)
         if self.ingest:
             has_backlog = self._clock.elapsed_s() < self.ingest.backlog_until_s
-            self.decide.publisher.pacer.has_backlog = has_backlog
+            self.decide.publisher.limiter.has_backlog = has_backlog
         self.decide.step(self._feed.decisions if self._feed and self._feed.caught_up else None)
         return True
 
@@ -49,7 +49,7 @@ class Worker:
             return False
         if self._feed is None:
             topic = Layout(self._settings.name).decisions
-            self._feed = Feed(self._cluster, topic, on_record=self.decide.publisher.sight)
+            self._feed = Feed(self._cluster, topic, on_record=self.decide.publisher.note_seen)
         self._feed.poll(1.0 if self._feed.caught_up else 0.05)
         return not self._feed.caught_up
 
@@ -69,7 +69,7 @@ class Worker:
         decide, ingest = self.decide, self.ingest
         if decide is None:
             return View(waiting_for="starting")
-        shards = {number: custody.view for number, custody in dict(decide.custodies).items()}
+        shards = {number: owned.view for number, owned in dict(decide.shards).items()}
         restored = decide.started and all(s.restore_remaining is None for s in shards.values())
         unfed = None if self._feed and self._feed.caught_up else "reading the published decisions"
         return View(

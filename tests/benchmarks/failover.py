@@ -12,8 +12,8 @@ from pathlib import Path
 
 import msgpack
 
-from consumer.layout import shard_of
 from consumer.settings import Settings
+from consumer.topics import shard_of
 from producer_sim.broker import Broker
 from producer_sim.processes import Child
 from producer_sim.sender import Sender

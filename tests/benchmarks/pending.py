@@ -12,7 +12,7 @@ from contextlib import closing, contextmanager
 import numpy as np
 import psutil
 
-from consumer.layout import shard_of
+from consumer.topics import shard_of
 from producer_sim.sender import Sender
 from tests.benchmarks.backlog import Backlog
 from tests.benchmarks.rig import decode, markdown, open_rig, peak_bytes, say

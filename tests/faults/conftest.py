@@ -2,7 +2,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.faults.world import at_small_scale
+from tests.faults.harness.world import at_small_scale
 
 
 @pytest.fixture(autouse=True)

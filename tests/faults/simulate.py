@@ -6,7 +6,7 @@ import sys
 import time
 from collections import Counter
 
-from tests.faults.storm import Storm
+from tests.faults.harness.storm import Storm
 
 
 def main():

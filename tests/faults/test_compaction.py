@@ -8,10 +8,10 @@ from confluent_kafka import ConsumerGroupTopicPartitions, TopicPartition
 from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 
 from producer_sim.broker import Broker
-from tests.faults.invariants import drops, published
-from tests.faults.memory_cluster import Fate
-from tests.faults.operating import Job, done
-from tests.faults.world import World
+from tests.faults.harness.invariants import drops, published
+from tests.faults.harness.memory_cluster import Fate
+from tests.faults.harness.operating import Job, done
+from tests.faults.harness.world import World
 from tests.support.commands import ucb
 from tests.support.producing import TIMEOUT_S, Writer, create_topics, read, write
 from tests.support.recount import START_MS, Event

@@ -10,11 +10,11 @@ from confluent_kafka import ConsumerGroupTopicPartitions, TopicPartition
 from consumer import Admin
 from consumer.errors import StateError
 from consumer.kafka.cluster import KafkaCluster
-from consumer.layout import Layout
 from consumer.settings import Settings
-from consumer.worker.founding import found
+from consumer.topics import Layout
+from consumer.worker.bootstrap import found
 from producer_sim.broker import Broker
-from tests.faults.operating import Job, done, refusal
+from tests.faults.harness.operating import Job, done, refusal
 from tests.support.commands import ucb
 from tests.support.producing import Writer, read
 

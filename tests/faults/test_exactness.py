@@ -5,20 +5,20 @@ from unittest.mock import patch
 import pytest
 
 from consumer.errors import InputError, StateError
-from consumer.kafka.log import Partition
-from consumer.layout import shard_of
-from consumer.wire import decisions
-from consumer.wire.fields import Fields
-from consumer.worker import founding
-from consumer.worker.ingest import Ingest
-from consumer.worker.inputs import Inputs
-from consumer.worker.packer import Packer
-from consumer.worker.publisher import Publisher
-from consumer.worker.reading import Reading
-from tests.faults.cuts import Cut, fails_without
-from tests.faults.invariants import drops, finish, published
-from tests.faults.memory_cluster import Fate
-from tests.faults.world import LAYOUT, World
+from consumer.kafka.port import Partition
+from consumer.settings.paths import Fields
+from consumer.stored import decisions
+from consumer.topics import shard_of
+from consumer.worker import bootstrap
+from consumer.worker.decide.publisher import Publisher
+from consumer.worker.ingest.inputs import Inputs
+from consumer.worker.ingest.packer import Packer
+from consumer.worker.ingest.stage import Ingest
+from consumer.worker.ingest.task import IngestTask
+from tests.faults.harness.cuts import Cut, fails_without
+from tests.faults.harness.invariants import drops, finish, published
+from tests.faults.harness.memory_cluster import Fate
+from tests.faults.harness.world import LAYOUT, World
 from tests.support.recount import START_MS, Event, recount, traffic
 
 EVENTS = traffic(seed=0, count=600)
@@ -40,10 +40,10 @@ def shown(count, experiment="banner"):
 
 @fails_without(
     committing_only_what_is_acknowledged=Cut(
-        Reading.checkpoint, "self._packer.flush()", "self._commit(); self._packer.flush()"
+        IngestTask.checkpoint, "self._packer.flush()", "self._commit(); self._packer.flush()"
     ),
     seeking_back_after_a_failure=Cut(
-        Reading.__init__, "member.seek(", "partition in member._positions or member.seek("
+        IngestTask.__init__, "member.seek(", "partition in member._positions or member.seek("
     ),
 )
 def test_a_lost_send_is_read_again():
@@ -57,7 +57,7 @@ def test_a_lost_send_is_read_again():
 
 @fails_without(
     starting_afresh_after_a_rebalance=Cut(
-        Ingest._step, "self._assigned, self._reading = assigned, None", "self._assigned = assigned"
+        Ingest._step, "self._assigned, self._task = assigned, None", "self._assigned = assigned"
     )
 )
 def test_partitions_move_with_sends_in_flight():
@@ -76,7 +76,7 @@ def test_partitions_move_with_sends_in_flight():
 
 @fails_without(
     reporting_before_committing=Cut(
-        Reading.checkpoint, "if (progress :=", "self._commit()\n    if (progress :="
+        IngestTask.checkpoint, "if (progress :=", "self._commit()\n    if (progress :="
     )
 )
 def test_input_deleted_after_it_was_committed_is_not_called_lost():
@@ -156,7 +156,7 @@ def test_a_rewind_does_not_go_before_a_late_start():
 
 @fails_without(
     confirming_the_topic_after_a_fetch=Cut(Packer._pack, "self._confirm()", "pass"),
-    confirming_the_topic_after_a_truncation=Cut(Reading.read, "except StateError", "except ()"),
+    confirming_the_topic_after_a_truncation=Cut(IngestTask.read, "except StateError", "except ()"),
 )
 def test_a_topic_created_again_in_the_middle_of_a_step_is_a_new_source():
     for records, detects_truncation in (30, False), (3, False), (3, True):
@@ -195,7 +195,7 @@ def read_again_by(world, **settings):
 
 @fails_without(
     a_fixed_default_experiment=Cut(
-        founding._check_charter,
+        bootstrap._check_charter,
         "(charter.default_experiment, settings.default_experiment)",
         "(0, 0)",
     )
@@ -210,7 +210,7 @@ def test_a_change_of_default_experiment_counts_nothing_twice():
 
 
 @fails_without(
-    a_fixed_shard_count=Cut(founding._check_charter, "(charter.shards, settings.shards)", "(0, 0)")
+    a_fixed_shard_count=Cut(bootstrap._check_charter, "(charter.shards, settings.shards)", "(0, 0)")
 )
 def test_a_change_of_shard_count_is_refused():
     world = running()
@@ -221,11 +221,11 @@ def test_a_change_of_shard_count_is_refused():
         world.turn()
 
 
-@fails_without(a_fixed_hash=Cut(founding._check_charter, "(charter.routing, ROUTING)", "(0, 0)"))
+@fails_without(a_fixed_hash=Cut(bootstrap._check_charter, "(charter.routing, ROUTING)", "(0, 0)"))
 def test_a_change_of_routing_hash_is_refused():
     world = running()
     world.start()
-    with patch.object(founding, "ROUTING", "other"), pytest.raises(InputError, match="routing"):
+    with patch.object(bootstrap, "ROUTING", "other"), pytest.raises(InputError, match="routing"):
         world.turn()
 
 

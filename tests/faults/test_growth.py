@@ -6,13 +6,13 @@ from tracemalloc import Filter
 
 from msgspec import structs
 
-from consumer.layout import shard_of
-from consumer.worker.custody import Custody
-from consumer.worker.governor import Governor
-from consumer.worker.recovery import Archive
-from tests.faults.cuts import Cut, fails_without
-from tests.faults.invariants import owned_shards
-from tests.faults.world import LAYOUT, World
+from consumer.topics import shard_of
+from consumer.worker.decide.control import ControlWriter
+from consumer.worker.decide.owned_shard import OwnedShard
+from consumer.worker.decide.recovery import SnapshotStore
+from tests.faults.harness.cuts import Cut, fails_without
+from tests.faults.harness.invariants import owned_shards
+from tests.faults.harness.world import LAYOUT, World
 from tests.support.recount import WINDOW_MS, Event, traffic
 from tests.support.shards import RULES
 
@@ -35,8 +35,8 @@ def steady(windows):
 
 
 @fails_without(
-    snapshots=Cut(Custody.wants_snapshot, "self.live", "False"),
-    trimming_snapshots=Cut(Archive.save, "self._snapshots, keep_from", "self._snapshots, 0"),
+    snapshots=Cut(OwnedShard.wants_snapshot, "self.live", "False"),
+    trimming_snapshots=Cut(SnapshotStore.save, "self._snapshots, keep_from", "self._snapshots, 0"),
 )
 def test_entries_journal_and_snapshots_stop_growing():
     sizes = [
@@ -55,7 +55,7 @@ def test_the_heap_stops_growing():
     def heap_bytes():
         """What the product has allocated, less the records, which the in-memory Kafka keeps."""
         gc.collect()
-        makers_of_records = "*/wire/envelope.py", "*/wire/decisions.py", "*/publisher.py"
+        makers_of_records = "*/stored/envelope.py", "*/stored/decisions.py", "*/publisher.py"
         filters = [Filter(True, "*/consumer/*"), *(Filter(False, f) for f in makers_of_records)]
         return sum(t.size for t in tracemalloc.take_snapshot().filter_traces(filters).traces)
 
@@ -94,8 +94,12 @@ def flood(world, shards, turns):
 
 
 @fails_without(
-    sharing=Cut(Governor._limit, "self._rules.max_pending, others", "self._rules.max_pending, []"),
-    sharing_between_workers=Cut(Governor.govern, "self._cluster.commits(self._group) | ", ""),
+    sharing=Cut(
+        ControlWriter._limit, "self._rules.max_pending, others", "self._rules.max_pending, []"
+    ),
+    sharing_between_workers=Cut(
+        ControlWriter.maintain, "self._cluster.commits(self._group) | ", ""
+    ),
 )
 def test_max_pending_is_shared_over_shards_and_workers():
     world = World(shards=SHARDS, rules=structs.replace(RULES, max_pending=2_000))

@@ -11,7 +11,7 @@ from contextlib import closing
 from consumer.kafka.cluster import KafkaCluster
 from producer_sim.broker import Broker
 from producer_sim.processes import LOOPBACK, free_port
-from tests.faults.operating import assert_readable, overlapped, refusal, wait_logged
+from tests.faults.harness.operating import assert_readable, overlapped, refusal, wait_logged
 from tests.support.workers import Worker
 
 SHORT_TIMEOUTS = {"kafka_request_timeout_ms": 3_000, "kafka_delivery_timeout_ms": 4_000}
@@ -20,7 +20,7 @@ SHORT_TIMEOUTS = {"kafka_request_timeout_ms": 3_000, "kafka_delivery_timeout_ms"
 STALLING_WORKER = """
 import os, sys
 from kafka.consumer.fetcher import Fetcher
-from consumer.cli import main
+from consumer.cli.main import main
 from consumer.worker import watchdog
 
 watchdog.RECONNECT_AFTER_S, watchdog.UNHEALTHY_AFTER_S = 4, 6

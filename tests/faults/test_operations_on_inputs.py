@@ -3,7 +3,7 @@
 from confluent_kafka import ConsumerGroupTopicPartitions, TopicPartition
 from confluent_kafka.admin import NewPartitions
 
-from tests.faults.operating import assert_readable, done, overlapped, wait_logged
+from tests.faults.harness.operating import assert_readable, done, overlapped, wait_logged
 from tests.support.producing import create_topics, write
 
 

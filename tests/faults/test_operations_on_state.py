@@ -10,11 +10,11 @@ from confluent_kafka.admin import (
     ResourceType,
 )
 
-from consumer.layout import Layout, shard_of
-from consumer.wire import journal, snapshot
-from consumer.wire.envelope import Envelope
+from consumer.stored import journal, snapshot
+from consumer.stored.envelope import Envelope
+from consumer.topics import Layout, shard_of
 from producer_sim.broker import Broker
-from tests.faults.operating import assert_readable, done, overlapped, refusal
+from tests.faults.harness.operating import assert_readable, done, overlapped, refusal
 from tests.support.producing import create_topics, write
 
 OPEN_ACLS = {

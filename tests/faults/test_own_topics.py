@@ -16,12 +16,19 @@ from confluent_kafka.admin import (
 
 from consumer.errors import InputError
 from consumer.kafka.cluster import KafkaCluster
-from consumer.kafka.log import Partition, RefusedError
-from consumer.layout import Layout
+from consumer.kafka.port import Partition, RefusedError
 from consumer.settings import Settings
-from consumer.worker.founding import found
+from consumer.topics import Layout
+from consumer.worker.bootstrap import found
 from producer_sim.broker import Broker
-from tests.faults.operating import Job, assert_readable, done, overlapped, refusal, wait_logged
+from tests.faults.harness.operating import (
+    Job,
+    assert_readable,
+    done,
+    overlapped,
+    refusal,
+    wait_logged,
+)
 from tests.faults.test_operations_on_state import OPEN_ACLS
 from tests.support.producing import create_topics, read, write
 from tests.support.registry import MockRegistry

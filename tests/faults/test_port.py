@@ -9,10 +9,10 @@ from confluent_kafka import Producer
 from confluent_kafka.admin import AdminClient, NewPartitions
 
 from consumer.kafka.cluster import KafkaCluster
-from consumer.kafka.log import Commit, OutOfRangeError, Partition, TopicSpec, UnavailableError
-from consumer.layout import KEEP_ALL
-from tests.faults.memory_cluster import MemoryCluster
-from tests.faults.memory_kafka import MemoryKafka
+from consumer.kafka.port import Commit, OutOfRangeError, Partition, UnavailableError
+from consumer.topics import KEEP_ALL, TopicSpec
+from tests.faults.harness.memory_cluster import MemoryCluster
+from tests.faults.harness.memory_kafka import MemoryKafka
 from tests.support.producing import TIMEOUT_S, connection
 
 

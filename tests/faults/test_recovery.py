@@ -8,20 +8,20 @@ from unittest.mock import patch
 import pytest
 from msgspec.structs import replace
 
-from consumer.core.commands import End
 from consumer.core.decision import final
+from consumer.core.records import End
 from consumer.errors import StateError
-from consumer.kafka.log import Partition, UnavailableError
-from consumer.layout import shard_of
-from consumer.wire import decisions, journal, snapshot
-from consumer.wire.envelope import Envelope
-from consumer.worker.decide import Decide
-from consumer.worker.recovery import Archive
+from consumer.kafka.port import Partition, UnavailableError
+from consumer.stored import blocks, decisions, snapshot
+from consumer.stored.envelope import Envelope
+from consumer.topics import shard_of
+from consumer.worker.decide.recovery import SnapshotStore
+from consumer.worker.decide.stage import Decide
 from consumer.worker.worker import Worker
-from tests.faults.cuts import Cut, fails_without
-from tests.faults.invariants import check_restorable, finish, owned_shards, published
-from tests.faults.memory_cluster import MemoryCluster
-from tests.faults.world import LAYOUT, World
+from tests.faults.harness.cuts import Cut, fails_without
+from tests.faults.harness.invariants import check_restorable, finish, owned_shards, published
+from tests.faults.harness.memory_cluster import MemoryCluster
+from tests.faults.harness.world import LAYOUT, World
 from tests.support.recount import Event, recount, traffic
 from tests.support.shards import new_shard, stored
 
@@ -40,13 +40,13 @@ def trimmed_world():
     return world
 
 
-def bare_archive():
+def bare_store():
     world = World(shards=1)
     cluster = MemoryCluster(world.kafka)
     cluster.create(LAYOUT.specs(1), None)
     for _ in range(30):
         world.kafka.log(JOURNAL).append(b"")
-    return world, cluster, Archive(cluster, LAYOUT, "epoch", 0)
+    return world, cluster, SnapshotStore(cluster, LAYOUT, "epoch", 0)
 
 
 def complete(task):
@@ -54,35 +54,35 @@ def complete(task):
 
 
 @fails_without(
-    reading_back=Cut(Archive.save, "if not any(", "if False and not any("),
+    reading_back=Cut(SnapshotStore.save, "if not any(", "if False and not any("),
 )
 def test_the_journal_is_kept_until_its_snapshot_has_been_read_back():
-    world, cluster, archive = bare_archive()
-    saving = archive.save(cluster.writer(), new_shard(), 10, "only")
+    world, cluster, store = bare_store()
+    saving = store.save(cluster.writer(), new_shard(), 10, "only")
     next(saving)
     world.kafka.log(SNAPSHOTS).hidden.add(1)  # acknowledged, and yet lost
     try:
         complete(saving)
     except UnavailableError as error:
         assert "read back" in str(error)
-    complete(archive.restore())
+    complete(store.restore())
 
 
 TRIMMING_TOO_FAR = {
     "sparing_unfinished_snapshots": Cut(
-        Archive.save,
+        SnapshotStore.save,
         "attempts if attempt.offset",
         "attempts if attempt.complete and attempt.offset",
     ),
     "sparing_later_snapshots": Cut(
-        Archive.save, "if attempt.offset >= offset)", "if attempt.offset == offset)"
+        SnapshotStore.save, "if attempt.offset >= offset)", "if attempt.offset == offset)"
     ),
 }
 
 
 @fails_without(**TRIMMING_TOO_FAR)
 def test_a_zombies_trim_spares_a_later_snapshot_that_began_before_its_own():
-    world, cluster, archive = bare_archive()
+    world, cluster, store = bare_store()
     first, *rest = snapshot.encode(new_shard(), "epoch", 20, "owner")
     world.kafka.log(SNAPSHOTS).append(first)
 
@@ -92,9 +92,9 @@ def test_a_zombies_trim_spares_a_later_snapshot_that_began_before_its_own():
             world.kafka.log(JOURNAL).trim(20)
 
     cluster.network.call = owner_finishes
-    complete(archive.save(cluster.writer(), new_shard(), 10, "zombie"))
+    complete(store.save(cluster.writer(), new_shard(), 10, "zombie"))
     assert not rest
-    complete(archive.restore())
+    complete(store.restore())
 
 
 @fails_without(**TRIMMING_TOO_FAR)
@@ -104,9 +104,9 @@ def test_writers_that_race_at_random_always_leave_a_snapshot_to_restore():
 
 
 def race(rng):
-    world, cluster, archive = bare_archive()
+    world, cluster, store = bare_store()
     shard = new_shard()
-    waiting = [archive.save(cluster.writer(), shard, rng.randrange(30), name) for name in "abcd"]
+    waiting = [store.save(cluster.writer(), shard, rng.randrange(30), name) for name in "abcd"]
 
     def others_move(call):
         check_restorable(world)
@@ -136,7 +136,7 @@ def test_a_worker_that_wakes_behind_a_trim_restores_again():
     world.produce(EVENTS[300:])
     for _ in range(20):
         world.turn(processes=[other])
-    assert world.kafka.log(JOURNAL).start > sleeper.worker.decide.custodies[0].offset
+    assert world.kafka.log(JOURNAL).start > sleeper.worker.decide.shards[0].offset
     other.stop()
     finish(world)
 
@@ -151,7 +151,9 @@ def assert_stops_and_writes_nothing(world, message):
     assert world.kafka.writes == writes
 
 
-@fails_without(stopping=Cut(Archive.restore, "if offset < start:", "offset = start\n    if False:"))
+@fails_without(
+    stopping=Cut(SnapshotStore.restore, "if offset < start:", "offset = start\n    if False:")
+)
 def test_a_journal_that_no_snapshot_reaches_stops_the_worker():
     world = trimmed_world()
     snapshots = world.kafka.log(SNAPSHOTS)
@@ -180,7 +182,7 @@ VERSION_CHECK = Cut(Envelope.open, "not 1 <= version <= VERSION", "False")
 def test_a_journal_of_an_unknown_format_stops_the_worker():
     world = trimmed_world()
     log = world.kafka.log(JOURNAL)
-    assert journal.decode(log.history[0].value)
+    assert blocks.decode(log.history[0].value)
     log.append(from_a_later_release(log.history[0].value))
     assert_stops_and_writes_nothing(world, "journal format version 3")
 

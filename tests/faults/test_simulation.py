@@ -3,11 +3,11 @@
 from collections import Counter
 
 from consumer.core.sources import Sources
-from consumer.worker.outbox import Outbox
-from consumer.worker.reading import Reading
-from tests.faults.cuts import Cut, fails_without
-from tests.faults.mishaps import MISHAPS
-from tests.faults.storm import Storm
+from consumer.worker.ingest.outbox import Outbox
+from consumer.worker.ingest.task import IngestTask
+from tests.faults.harness.cuts import Cut, fails_without
+from tests.faults.harness.mishaps import MISHAPS
+from tests.faults.harness.storm import Storm
 
 SEEDS = 250
 
@@ -17,7 +17,7 @@ SEEDS = 250
     skip_marks=Cut(Sources.new_skips, "end - max(first, mark)", "count"),
     waiting_for_acknowledgements=Cut(Outbox._wait, "receipt.offset()", "pass"),
     committing_last=Cut(
-        Reading.checkpoint, "self._packer.flush()", "self._commit(); self._packer.flush()"
+        IngestTask.checkpoint, "self._packer.flush()", "self._commit(); self._packer.flush()"
     ),
 )
 def test_the_invariants_hold_through_every_fault():

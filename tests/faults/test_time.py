@@ -7,12 +7,12 @@ from msgspec import structs
 
 from consumer.core import progress
 from consumer.core.sources import Sources
-from consumer.kafka.log import Partition
-from consumer.worker.cursor import Cursor
-from consumer.worker.inputs import Inputs
-from tests.faults.cuts import Cut, fails_without
-from tests.faults.invariants import finish, owned_shards, published
-from tests.faults.world import World
+from consumer.kafka.port import Partition
+from consumer.worker.ingest.cursor import Cursor
+from consumer.worker.ingest.inputs import Inputs
+from tests.faults.harness.cuts import Cut, fails_without
+from tests.faults.harness.invariants import finish, owned_shards, published
+from tests.faults.harness.world import World
 from tests.support.recount import HOUR_MS, START_MS, WINDOW_MS, YEAR_2099_MS, Event, traffic
 from tests.support.shards import RULES
 
@@ -98,7 +98,7 @@ def test_impressions_and_clicks_are_read_live_by_different_workers():
     assert sorted(map(sorted, sides)) == [["clicks"], ["impressions"]]
 
 
-@fails_without(lifting=Cut(Inputs.survey, "self._lift(now_s)", "pass"))
+@fails_without(raising_quiet_partitions=Cut(Inputs.refresh, "self._raise_quiet(now_s)", "pass"))
 def test_an_empty_or_quiet_partition_does_not_hold_stream_time():
     for early in 0, 300:
         world = started()
@@ -110,9 +110,11 @@ def test_an_empty_or_quiet_partition_does_not_hold_stream_time():
 
 
 @fails_without(
-    reading_to_the_end_first=Cut(Inputs._lift, "self._offset(partition) >= lift.end", "True"),
+    reading_to_the_end_first=Cut(
+        Inputs._raise_quiet, "self._offset(partition) >= target.end", "True"
+    ),
     asking_for_the_end_afresh=Cut(
-        Inputs._lift,
+        Inputs._raise_quiet,
         'self._cluster.offsets(self.own, "end")',
         "{at: self._ends.get(at, 0) for at in self.own}",
     ),
@@ -130,7 +132,7 @@ def test_a_partition_that_was_caught_up_before_an_outage_holds_stream_time():
     finish(world)
 
 
-@fails_without(the_high_watermark=Cut(Inputs._lift, '"end"', '"stable"'))
+@fails_without(the_high_watermark=Cut(Inputs._raise_quiet, '"end"', '"stable"'))
 def test_an_open_transaction_holds_stream_time():
     world = started()
     world.kafka.log(SPARE).begin()
@@ -286,7 +288,9 @@ def play_with_a_laggard(world, click, laggards):
 
 @fails_without(
     keeping_topics_apart=Cut(
-        Inputs._lift, "leaders[partition.topic]", "leaders['impressions'] | leaders['clicks']"
+        Inputs._raise_quiet,
+        "leaders[partition.topic]",
+        "leaders['impressions'] | leaders['clicks']",
     )
 )
 def test_a_topic_that_runs_two_hours_behind_loses_nothing():

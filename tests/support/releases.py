@@ -13,13 +13,11 @@ def install(commit, config):
     """
     home = config.cache.mkdir("releases") / commit
     if not home.exists():
-        archive = subprocess.check_output(
-            ["git", "archive", commit, "consumer"], cwd=config.rootpath
-        )
+        store = subprocess.check_output(["git", "archive", commit, "consumer"], cwd=config.rootpath)
         with tempfile.TemporaryDirectory(dir=home.parent) as scratch:
             unpacked = Path(scratch, commit)
             unpacked.mkdir()
-            subprocess.run(["tar", "-x"], input=archive, cwd=unpacked, check=True)
+            subprocess.run(["tar", "-x"], input=store, cwd=unpacked, check=True)
             unpacked.rename(home)
     python = "env", f"PYTHONPATH={home}", sys.executable, "-P"
     found = subprocess.check_output([*python, "-c", "import consumer; print(consumer.__file__)"])

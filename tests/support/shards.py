@@ -6,12 +6,12 @@ import msgpack
 import msgspec
 import numpy as np
 
-from consumer.core.commands import Configure, Progress, Report, Watermark
 from consumer.core.events import CLICK, ROW, Events
 from consumer.core.experiment import Config, Rules
 from consumer.core.ids import hash_ids
+from consumer.core.records import Configure, Progress, Report, Watermark
 from consumer.core.shard import Shard
-from consumer.wire import blocks, journal, snapshot
+from consumer.stored import blocks, snapshot
 from tests.support.recount import GRACE_MS, WINDOW_MS
 
 RULES = Rules(Config(window_ms=WINDOW_MS), GRACE_MS)
@@ -47,7 +47,7 @@ def _indices(names, values):
 def give(shard, events):
     """Apply the events, as the next offsets of one source."""
     for record in block_records(events, first_offset=shard.sources.next_event.get("source", 0)):
-        shard.apply(journal.decode(record))
+        shard.apply(blocks.decode(record))
 
 
 def report(time_ms):
@@ -57,7 +57,7 @@ def report(time_ms):
 
 def holding_no_spares():
     """Or a test of a few thousand events would never see an entry expire."""
-    return patch("consumer.core.join.SPARE_ENTRIES", 0)
+    return patch("consumer.core.join.pending.SPARE_ENTRIES", 0)
 
 
 def decisions(shard):

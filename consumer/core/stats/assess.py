@@ -5,8 +5,8 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from consumer.core.events import Table
-from consumer.core.jit import kernel
+from consumer.core.native import Table
+from consumer.core.native.jit import kernel
 from consumer.core.stats.bounds import interval
 from consumer.core.stats.delay import clicks_known_ms, ripeness
 from consumer.core.stats.evidence import is_winner

@@ -2,7 +2,7 @@
 
 import math
 
-from consumer.core.jit import kernel
+from consumer.core.native.jit import kernel
 from consumer.core.stats.divergence import lower_bound, upper_bound
 from consumer.core.stats.evidence import RISK
 from consumer.core.stats.noise import Noise, reward_unit, tamed, variance_of

@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from consumer.core.jit import kernel
+from consumer.core.native.jit import kernel
 from consumer.core.stats.records import DELAY_BINS, NEVER, PAST, Floats, Record
 
 BORROWED_CLICKS = 10.0  # what the shard's other experiments weigh against an experiment's own

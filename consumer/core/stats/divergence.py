@@ -2,7 +2,7 @@
 
 import math
 
-from consumer.core.jit import kernel
+from consumer.core.native.jit import kernel
 from consumer.core.stats.noise import Noise
 
 NEARLY_ONE = 1 - 1e-12

@@ -9,8 +9,8 @@ import math
 
 import numpy as np
 
-from consumer.core.events import Table
-from consumer.core.jit import kernel
+from consumer.core.native import Table
+from consumer.core.native.jit import kernel
 from consumer.core.stats.records import ADVANTAGES, NOBODY, SEATS, Floats, Record, Slots
 
 RISK = 0.05

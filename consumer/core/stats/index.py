@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from consumer.core.ids import mix
-from consumer.core.jit import kernel
+from consumer.core.native.jit import kernel
 from consumer.core.stats.divergence import upper_bound
 from consumer.core.stats.noise import Noise
 from consumer.core.stats.records import Floats

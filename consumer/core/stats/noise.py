@@ -2,7 +2,7 @@
 
 import math
 
-from consumer.core.jit import kernel
+from consumer.core.native.jit import kernel
 from consumer.core.stats.records import Floats
 
 # (ceiling, variance). With no variance, a reward is taken to be 0 or the ceiling, like a click.

@@ -8,8 +8,8 @@ import math
 
 import numpy as np
 
-from consumer.core.events import Table
-from consumer.core.jit import kernel
+from consumer.core.native import Table
+from consumer.core.native.jit import kernel
 from consumer.core.stats.delay import ripeness
 from consumer.core.stats.evidence import settle_evidence
 from consumer.core.stats.records import PAST, PERIODS, Floats, Record, Slots

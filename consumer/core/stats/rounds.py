@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from consumer.core.jit import kernel
+from consumer.core.native.jit import kernel
 from consumer.core.stats.index import FIRST, ample, caution_after, highest, kl_index, ucb1_radius
 from consumer.core.stats.noise import pooled_noise, tamed
 from consumer.core.stats.records import Floats, Slots

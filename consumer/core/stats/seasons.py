@@ -8,8 +8,8 @@ import math
 
 import numpy as np
 
-from consumer.core.events import Table
-from consumer.core.jit import kernel
+from consumer.core.native import Table
+from consumer.core.native.jit import kernel
 from consumer.core.stats.noise import reward_unit
 from consumer.core.stats.records import PAST, Floats, Slots
 

@@ -6,10 +6,11 @@ import sys
 import numpy as np
 from numpy.typing import NDArray
 
-from consumer.core.events import CLICK, HOLDOUT, NO_DELAY, Table
+from consumer.core.events import CLICK, HOLDOUT, NO_DELAY
 from consumer.core.experiment import HOUR_MS, Config
-from consumer.core.growth import grown
-from consumer.core.jit import kernel
+from consumer.core.native import Table
+from consumer.core.native.growth import grown
+from consumer.core.native.jit import kernel
 from consumer.core.stats.delay import delay_bin
 from consumer.core.stats.noise import tamed
 from consumer.core.stats.periods import LEAST_ROWS, open_period

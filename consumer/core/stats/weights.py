@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from consumer.core.jit import kernel
+from consumer.core.native.jit import kernel
 from consumer.core.stats.divergence import divergence
 from consumer.core.stats.index import FIRST, ample, highest, kl_index, shown_at
 from consumer.core.stats.noise import Noise

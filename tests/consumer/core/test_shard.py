@@ -4,12 +4,12 @@ import msgspec
 import pytest
 
 from consumer.core import limits
-from consumer.core.commands import Conclude, Declare, Delete, End, Retire
 from consumer.core.experiment import DAY_MS, HOUR_MS, MINUTE_MS, Config, Declaration
+from consumer.core.records import Conclude, Declare, Delete, End, Retire
 from consumer.core.retirement import Retirement
 from consumer.core.stats import policy
-from consumer.wire import journal
-from consumer.wire.decisions import ENCODERS, decode, encode
+from consumer.stored import blocks
+from consumer.stored.decisions import ENCODERS, decode, encode
 from tests.support.recount import START_MS, Event, totals_of, traffic
 from tests.support.shards import block_records, decisions, give, new_shard, report, restored, stored
 
@@ -40,7 +40,7 @@ def test_a_shard_restored_at_every_step_equals_one_that_never_stopped(seed):
         name = rng.choice(events).experiment
         declaration = Declaration(("a", "z"), window_ms=rng.choice([None, HOUR_MS]), holdout=0.1)
         commands = [
-            *map(journal.decode, block_records(events[start : start + 230], first_offset=start)),
+            *map(blocks.decode, block_records(events[start : start + 230], first_offset=start)),
             rng.choice([Declare(name, declaration), Delete(name), End(name), report(0)]),
             report(events[start].time_ms),
         ]
@@ -104,7 +104,7 @@ def test_a_deleted_experiment_starts_afresh_and_its_old_ids_match_nothing():
 def test_repeated_rows_do_not_bring_a_deleted_experiment_back():
     shard = new_shard()
     [record] = block_records(impressions("ab"))
-    for command in journal.decode(record), Delete("e"), journal.decode(record):
+    for command in blocks.decode(record), Delete("e"), blocks.decode(record):
         shard.apply(command)
     assert shard.names() == []
 

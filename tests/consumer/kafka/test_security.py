@@ -12,8 +12,8 @@ import trustme
 from kafka.net.sasl.oauth import AbstractTokenProvider
 
 from consumer import Admin, DecisionClient, UcbError
-from consumer.kafka.log import RefusedError
-from consumer.layout import Layout
+from consumer.kafka.port import RefusedError
+from consumer.topics import Layout
 from tests.support.producing import create_inputs, read, write
 from tests.support.publishing import Publisher, eventually, serving
 from tests.support.secured import PASSWORD, SecuredBroker, pkcs8_and_chain

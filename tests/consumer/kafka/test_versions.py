@@ -4,7 +4,7 @@ import pytest
 
 from consumer import DecisionClient
 from producer_sim.broker import Broker, zookeeper_broker
-from tests.faults.operating import Job, assert_readable, refusal
+from tests.faults.harness.operating import Job, assert_readable, refusal
 from tests.support.commands import ucb
 from tests.support.producing import read, write
 

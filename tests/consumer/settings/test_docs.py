@@ -6,8 +6,7 @@ from pathlib import Path
 import pytest
 
 from consumer import Settings, load_experiments, load_settings
-from consumer.kafka import options
-from consumer.settings import experiments, fields, worker
+from consumer.settings import experiments, fields, kafka, worker
 
 DOCS = Path(__file__).parents[3] / "docs"
 
@@ -45,8 +44,8 @@ def test_every_field_is_listed_with_its_default(monkeypatch):
 
 def test_every_kafka_option_is_listed_as_taken_or_refused():
     taken, refused = section("settings.md", "`[kafka]`").split("| refused")
-    assert set(re.findall(r"`(\w+)`", refused)) == set(options.REFUSED.split())
-    assert set(re.findall(r"`(\w+)`", taken)) == options.KEYS.keys() - options.REFUSED.split()
+    assert set(re.findall(r"`(\w+)`", refused)) == set(kafka.REFUSED.split())
+    assert set(re.findall(r"`(\w+)`", taken)) == kafka.KEYS.keys() - kafka.REFUSED.split()
 
 
 def test_every_key_of_the_registry_is_listed():

@@ -2,7 +2,7 @@ import pytest
 
 from consumer import InputError, Settings, load_settings
 from consumer.core.experiment import Config, Rules
-from consumer.wire.fields import Fields, Side
+from consumer.settings.paths import Fields, Side
 
 SCRAM = """
 [kafka]

@@ -1,4 +1,4 @@
-from consumer.kafka.log import Partition
+from consumer.kafka.port import Partition
 from consumer.worker.watchdog import Watchdog
 
 STUCK, MOVING = Partition("clicks", 0), Partition("clicks", 1)

@@ -7,7 +7,7 @@ from consumer.core.events import CLICK, NO_DELAY, OUTCOME
 from consumer.core.experiment import Config
 from consumer.core.stats.policy import decide
 from consumer.core.stats.tally import Tally
-from consumer.wire import statistics
+from consumer.stored import statistics
 
 CONFIGS = [Config(), Config(half_life_ms=500, holdout=0.1), Config("ucb1", min_weight=0.1)]
 ARMS = 6

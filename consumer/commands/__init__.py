@@ -1,1 +1,0 @@
-"""The subcommands of `ucb`. Each takes the settings and the parsed arguments."""

@@ -1,0 +1,1 @@
+"""Users' records to rows of events."""

@@ -1,0 +1,189 @@
+"""The worker's core, without Kafka: give it events, ask it for decisions."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from consumer.core import limits
+from consumer.core.decision import Decision
+from consumer.core.events import CLICK, HOLDOUT, NO_ID, ROW, Events
+from consumer.core.experiment import Config, Policy, Rules
+from consumer.core.ids import hash_ids
+from consumer.core.native import Table
+from consumer.core.progress import RecentTimes
+from consumer.core.records import Declare
+from consumer.core.retirement import Retirement
+from consumer.core.shard import Shard
+from consumer.core.sources import StreamTime, earliest
+from consumer.errors import InputError
+from consumer.settings import declaration, duration_ms
+
+log = logging.getLogger(__name__)
+
+Values = Sequence[Any] | NDArray[Any]
+
+_STEP = 1 << 15  # rows at a time, so that the passes over them stay in the cache
+
+
+class Engine:
+    """Counts impressions and clicks as the worker does, and gives the same decisions.
+
+    >>> engine = Engine(policy="ucb1")
+    >>> engine.impressions("banner", arms=["a", "b"], ids=[1, 2], times_ms=[0, 10])
+    >>> engine.clicks("banner", ids=[2], times_ms=[500])
+    >>> engine.decide("banner").best_arm
+    'b'
+    """
+
+    def __init__(
+        self,
+        *,
+        policy: Policy = "kl-ucb",
+        exploration: float = 1.5,
+        window: str = "30m",
+        grace: str = "5m",
+        arm_timeout: str = "1h",
+        max_pending: int = Rules().max_pending,
+    ) -> None:
+        table = {"arms": ["any"], "policy": policy, "exploration": exploration, "window": window}
+        if max_pending < 1:
+            raise InputError("max_pending must be at least 1")
+        defaults = declaration("Engine", table).over(Config())
+        self._shard = Shard(
+            Rules(defaults, duration_ms(grace), max_pending, duration_ms(arm_timeout))
+        )
+        self._times = RecentTimes()
+        self._retirement = Retirement()
+        self._version = 0
+        self._time_ms = 0
+
+    def declare(self, experiment: str, arms: Values, **settings: Any) -> None:
+        """Takes the keys of an experiments file: policy, window, min_weight and the rest."""
+        table = {"arms": _as_list(arms), **settings}
+        self._shard.apply(Declare(experiment, declaration(experiment, table)))
+        self._version += 1
+
+    def impressions(
+        self,
+        experiment: str,
+        arms: Values,
+        ids: Values | None = None,
+        times_ms: ArrayLike | None = None,
+        holdout: ArrayLike = False,
+    ) -> None:
+        """Events without times come at the latest time seen so far."""
+        rows = self._rows(len(arms), ids, times_ms, holdout)
+        self._count(experiment, rows, arms)
+
+    def clicks(
+        self,
+        experiment: str,
+        ids: Values | None = None,
+        times_ms: ArrayLike | None = None,
+        rewards: ArrayLike | None = None,
+        arms: Values | None = None,
+        holdout: ArrayLike = False,
+    ) -> None:
+        """A click needs the id of its impression, or else an arm."""
+        given = ids if ids is not None else arms
+        if given is None:
+            raise InputError("clicks need ids or arms")
+        rows = self._rows(len(given), ids, times_ms, holdout)
+        rows["flags"] |= CLICK
+        rows["reward"] = 1.0 if rewards is None else _column("rewards", rewards, len(rows))
+        if not np.isfinite(rows["reward"]).all():
+            raise InputError("rewards must be finite numbers")
+        self._count(experiment, rows, arms)
+
+    def decide(self, experiment: str) -> Decision:
+        decision = self._shard.decide(experiment, "engine", self._version, self._time_ms)
+        if decision is None:
+            raise InputError(f"{experiment!r} has no arms yet: declare it or give it impressions")
+        return decision
+
+    @property
+    def dropped(self) -> dict[str, int]:
+        """How many events were not counted, by reason."""
+        return self._shard.dropped
+
+    def _rows(
+        self, size: int, ids: Values | None, times_ms: ArrayLike | None, holdout: ArrayLike
+    ) -> Table:
+        rows = np.zeros(size, ROW)
+        if ids is not None:
+            try:
+                rows["key"] = _column("ids", hash_ids(_as_list(ids)), size)
+            except TypeError:
+                raise InputError("ids must be strings, integers or bytes") from None
+        times = _column("times_ms", self._time_ms if times_ms is None else times_ms, size)
+        if size and not 0 <= times.min() <= times.max() <= limits.MAX_TIME_MS:
+            raise InputError("times_ms must be milliseconds between 1970 and 2100")
+        rows["time_ms"] = times
+        rows["flags"] = _column("holdout", holdout, size).astype(bool) * HOLDOUT
+        return rows
+
+    def _count(self, experiment: str, rows: Table, arms: Values | None) -> None:
+        if not len(rows):
+            return
+        names = [""]
+        if arms is not None:
+            names, codes = _encode(arms)
+            rows["arm"] = _column("arms", codes, len(rows))
+        if "" in names:
+            needs_arm = (rows["flags"] & CLICK == 0) | (rows["key"] == NO_ID)
+            if (needs_arm & (np.array(names) == "")[rows["arm"]]).any():
+                raise InputError("an impression, or a click without an id, needs an arm")
+        if not experiment or not all(map(limits.name_fits, [experiment, *names])):
+            raise InputError(f"a name has 1 to {limits.MAX_NAME_BYTES} bytes")
+
+        self._time_ms = max(self._time_ms, int(rows["time_ms"].max()))
+        shard = self._shard
+        for start in range(0, len(rows), _STEP):
+            part = rows[start : start + _STEP]
+            self._times.add(part, limits.MAX_TIME_MS, shard.rules.grace_ms)
+            shard.count(Events([experiment], names, part), self._time_ms)
+        self._advance()
+        self._version += 1
+
+    def _advance(self) -> None:
+        """Do what a report of progress, and then the shard's owner, would do."""
+        shard = self._shard
+        shown, clicked = self._times.watermark(0), self._times.watermark(CLICK)
+        shard.advance(StreamTime(shown, clicked, earliest(shown.safe_ms, clicked.safe_ms)))
+        # With no clock to say that the input is quiet, the safe time trails by thousands of events.
+        if (latest_ms := earliest(shown.latest_ms, clicked.latest_ms)) is not None:
+            shard.join.count_unmatched(latest_ms)
+        for retirement in self._retirement.review(shard, self._times.usual_ms(0)):
+            shard.apply(retirement)
+        for name, impressions in shard.take_forgotten():
+            log.warning("forgot %r and its %d impressions, to make room", name, impressions)
+
+
+def _as_list(values: Values) -> list[Any]:
+    if isinstance(values, str | bytes):
+        raise InputError(f"expected a list or an array, not {values!r}")
+    if isinstance(values, np.ndarray):
+        return list(values.tolist())
+    return [value.item() if isinstance(value, np.generic) else value for value in values]
+
+
+def _column(name: str, values: ArrayLike, size: int) -> NDArray[Any]:
+    column = np.asarray(values)
+    if column.dtype.kind not in "biuf" or column.shape not in ((), (size,)):
+        raise InputError(f"{name} must have one value for each of the {size} events")
+    return column
+
+
+def _encode(arms: Values) -> tuple[list[str], NDArray[np.int32]]:
+    """The distinct names, and each arm's index among them."""
+    values = _as_list(arms)
+    names: dict[str, int] = {}
+    codes = {}
+    for arm in dict.fromkeys(values):
+        if type(arm) not in (str, int, type(None)):
+            raise InputError(f"an arm is a string or an integer, not {arm!r}")
+        codes[arm] = names.setdefault("" if arm is None else str(arm), len(names))
+    return list(names), np.fromiter(map(codes.__getitem__, values), np.int32, len(values))

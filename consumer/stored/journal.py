@@ -1,0 +1,121 @@
+"""Journal records as they are stored. Every name and type here is part of format version 2.
+
+Version 1 had the same records, but for `retire` and `conclude`, and another form of `report`.
+"""
+
+from __future__ import annotations
+
+from typing import Annotated, get_args
+
+import msgspec
+from msgspec import Meta, Struct
+
+from consumer.core import records
+from consumer.core.decision import Decision
+from consumer.core.limits import MAX_TIME_MS
+from consumer.stored import schema
+from consumer.stored.envelope import Envelope
+from consumer.stored.schema import Count, Positive, converted
+
+ENVELOPE = Envelope("journal", b"UCBJ")
+
+# Integers as their minimum, and the bytes of their distances from it: 0, 1, 2, 4 or 8 each.
+Column = tuple[Count, bytes]
+
+
+class _Record(Struct):
+    pass
+
+
+class PackedBlock(_Record, tag="block"):
+    experiments: list[str]
+    arms: list[str]
+    runs: list[tuple[str, Positive]]
+    front_ms: Annotated[int, Meta(le=MAX_TIME_MS)]
+    keys: bytes
+    rewards: bytes  # empty if all are 1
+    columns: dict[str, Column]
+
+
+class _Skip(_Record, tag="skip"):
+    source: str
+    spans: list[tuple[Count, Positive, records.SkipReason]]
+
+
+class _Report(_Record, tag="progress"):
+    listed_ms: int
+    sources: dict[str, schema.Progress]
+
+
+class _ReportVersion1(_Record, tag="report"):
+    listed_ms: int
+    sources: dict[str, tuple[Count | None, dict[schema.Side, schema.Time | None]]]
+
+    def upgraded(self) -> records.Report:
+        """One wrong clock could move these times, so none is taken to be safe."""
+        sources = {
+            source: records.Progress(
+                offset, {side: records.Watermark(time_ms, None) for side, time_ms in times.items()}
+            )
+            for source, (offset, times) in self.sources.items()
+        }
+        return records.Report(self.listed_ms, sources)
+
+
+class _Configure(_Record, tag="configure"):
+    rules: schema.Rules
+
+
+class _Limit(_Record, tag="limit"):
+    entries: Positive
+
+
+class _Declare(_Record, tag="declare"):
+    experiment: str
+    declaration: schema.Declaration
+
+
+class _End(_Record, tag="end"):
+    experiment: str
+    arm: str | None
+
+
+class _Delete(_Record, tag="delete"):
+    experiment: str
+
+
+class _Retire(_Record, tag="retire"):
+    experiment: str
+    arm: str
+    seen_at: Count
+
+
+class _Conclude(_Record, tag="conclude"):
+    serial: Count
+    decision: Decision  # in its published form, which only ever gains fields
+
+
+_Control = _Skip | _Report | _Configure | _Limit | _Declare | _End | _Delete | _Retire | _Conclude
+_STORED_FORMS = dict(zip(get_args(records.Control), get_args(_Control), strict=True))
+_CORE_FORMS = {stored_form: core_form for core_form, stored_form in _STORED_FORMS.items()}
+
+_decoder = msgspec.msgpack.Decoder(_Control | PackedBlock | _ReportVersion1)
+
+
+def encode(record: records.Control | PackedBlock) -> bytes:
+    if not isinstance(record, PackedBlock):
+        record = converted(record, _STORED_FORMS[type(record)])
+    return ENVELOPE.seal(msgspec.to_builtins(record, builtin_types=(bytes,)))
+
+
+def decode(value: bytes | None) -> PackedBlock | records.Control:
+    """A block stays packed, so that this module needs no Numba. See `blocks.decode`."""
+    _, body = ENVELOPE.open(value)
+    with ENVELOPE.reading():
+        record = _decoder.decode(body)
+        if isinstance(record, PackedBlock):
+            return record
+        if isinstance(record, _ReportVersion1):
+            return record.upgraded()
+        control: records.Control = converted(record, _CORE_FORMS[type(record)])
+        return control

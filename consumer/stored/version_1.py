@@ -1,0 +1,144 @@
+"""Opens snapshots of format version 1, by turning them into version 2.
+
+The hard part is the pending entries. Version 1 keyed each by hash(id) ^ hash(serial), where the
+serial numbered its experiment, so id 1 of experiment 2 was id 2 of experiment 1.
+
+- An impression's arm tells its experiment, so its key is unsalted and salted again.
+- A waiting click does not tell its experiment. It keeps its key, and the join also looks under the
+  old salt until all such clicks have gone.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+import numpy as np
+from msgspec import Struct
+from numpy.lib.format import descr_to_dtype
+from numpy.typing import NDArray
+
+from consumer.core.decision import Decision
+from consumer.core.ids import hash_ids, salts
+from consumer.core.join.pending import slots_of
+from consumer.core.native import Table
+from consumer.stored import schema
+from consumer.stored.columns import StoredTable
+from consumer.stored.state import JoinDrops, State, StoredExperiment, StoredListing
+from consumer.stored.statistics import Statistics
+
+
+class _Array(Struct, array_like=True):
+    dtype: Any
+    shape: list[int]
+    data: bytes
+
+    def unpacked(self) -> Table:
+        return np.frombuffer(self.data, descr_to_dtype(self.dtype)).reshape(self.shape)
+
+
+class _Listing(Struct):
+    listed_ms: int
+    times_ms: dict[schema.Side, schema.Time | None]
+
+
+class _Sources(Struct):
+    next_event: dict[str, int]
+    next_skip: dict[str, int]
+    listed: dict[str, _Listing]
+
+
+class _State(Struct):
+    rules: schema.Rules
+    limit: int | None
+    sources: _Sources
+    experiments: list[StoredExperiment]
+    serial: int
+    slot_count: int
+    ended: dict[str, Decision]
+    skipped: dict[str, int]
+    evicted: int
+    dropped: _Array
+    experiment_activity: _Array
+    arm_activity: _Array
+    tally: dict[str, _Array]
+
+
+def snapshot_state(data: bytearray) -> tuple[State, Callable[[Table], None]]:
+    """The state, and a function that gives the snapshot's pending impressions their new keys."""
+    old = msgspec.msgpack.decode(data, type=_State)
+    # Clicks alone made experiments that have no arms, and so no counts.
+    experiments = [each for each in old.experiments if each.slots]
+    old_salts = hash_ids([each.serial for each in old.experiments]).tolist()
+    duplicates, duplicate_clicks, late, unmatched, still_late = old.dropped.unpacked().tolist()
+    state = State(
+        rules=old.rules,
+        limit=old.limit,
+        next_event=old.sources.next_event,
+        next_skip=old.sources.next_skip,
+        listed={source: _listing(each) for source, each in old.sources.listed.items()},
+        experiments=experiments,
+        serial=old.serial,
+        slot_count=old.slot_count,
+        ending={},
+        ended=old.ended,
+        skipped=old.skipped,
+        forgotten=0,
+        evicted=old.evicted,
+        join_drops=JoinDrops(duplicates, duplicate_clicks, late, unmatched, still_late, unmatched),
+        version_1_salts={e.name: salt for e, salt in zip(old.experiments, old_salts, strict=True)},
+        experiment_activity=_experiment_activity(old.experiment_activity.unpacked(), experiments),
+        arm_activity=_arm_activity(old.arm_activity.unpacked(), experiments),
+        statistics=_statistics({name: array.unpacked() for name, array in old.tally.items()}),
+    )
+    return state, _resalting(experiments, old.slot_count)
+
+
+def _listing(old: _Listing) -> StoredListing:
+    """One wrong clock could move these times, so none is taken to be safe."""
+    watermarks = {side: schema.Watermark(time_ms, None) for side, time_ms in old.times_ms.items()}
+    return StoredListing(old.listed_ms, schema.Progress(None, watermarks))
+
+
+def _resalting(experiments: list[StoredExperiment], slot_count: int) -> Callable[[Table], None]:
+    serials = [0] * (slot_count + 1)  # by slot
+    for experiment in experiments:
+        for slot in experiment.slots.values():
+            serials[min(slot, slot_count)] = experiment.serial
+    changes = hash_ids(serials) ^ salts(serials)
+
+    def resalt(impressions: Table) -> None:
+        impressions["key"] ^= changes.take(slots_of(impressions), mode="clip")
+
+    return resalt
+
+
+def _experiment_activity(old: Table, experiments: list[StoredExperiment]) -> StoredTable:
+    learnt = [each.number for each in experiments if not each.declaration]
+    return _table(
+        impressions=old["impressions"],
+        last_ms=old["last_ms"],
+        learnt=np.isin(np.arange(len(old)), learnt),
+    )
+
+
+def _arm_activity(old: Table, experiments: list[StoredExperiment]) -> StoredTable:
+    numbers = {slot: each.number for each in experiments for slot in each.slots.values()}
+    return _table(
+        experiment=np.array([numbers.get(slot, -1) for slot in range(len(old))], np.int64),
+        last_ms=old["last_ms"],
+        seen_at=old["marked_impressions"],
+        in_play=old["in_play"],
+    )
+
+
+def _statistics(tally: dict[str, NDArray[Any]]) -> Statistics:
+    def table(name: str) -> StoredTable:
+        own = (key for key in tally if key.startswith(f"{name}."))
+        return _table(**{key.partition(".")[2]: tally[key] for key in own})
+
+    return Statistics(table("arms"), table("experiments"), table("shard"))
+
+
+def _table(**columns: NDArray[Any]) -> StoredTable:
+    rows = max(map(len, columns.values()))
+    return StoredTable(rows, {name: column.tobytes() for name, column in columns.items()})

@@ -1,1 +1,0 @@
-"""Bytes to and from the values of the core."""

@@ -1,0 +1,163 @@
+"""One shard in this worker's hands: restored, then caught up, then live."""
+
+import logging
+from collections.abc import Generator, Sequence
+
+from consumer.core.records import Block, End
+from consumer.core.retirement import Retirement
+from consumer.core.shard import Forgotten, Shard
+from consumer.errors import StateError
+from consumer.kafka.port import Record, UnavailableError, Writer
+from consumer.monitor.view import ShardView
+from consumer.stored import blocks, snapshot
+from consumer.worker.clock import Clock
+from consumer.worker.decide.recovery import Restored, SnapshotStore
+
+log = logging.getLogger(__name__)
+
+_LONGEST_RETRY_S = 15.0
+_MAX_LOGGED = 20
+
+
+class OwnedShard:
+    def __init__(self, store: SnapshotStore, clock: Clock) -> None:
+        self.store, self.journal = store, store.journal
+        self.shard: Shard | None = None
+        self.offset = 0  # the next in the journal
+        self.end = 0  # of the journal, when last asked
+        self.live = False
+        self.idle: set[str] = set()
+        self.retirement = Retirement()
+        self.ended_at: dict[str, int] = {}  # the offset of each `End` that awaits its conclusion
+        self.written = -1  # the offset of the last record that this owner wrote
+        self.failures = 0  # of restoring, in a row
+        self.view = ShardView(restore_remaining=1)
+        self._clock = clock
+        self._live_at = 0
+        self._retry_s = 0.0
+        self._restoring: Generator[int, None, Restored] | None = None
+        self._saving: Generator[int, None, None] | None = None
+        self.saved_s = clock.elapsed_s()
+        self._unsaved_bytes = self._bytes_being_saved = 0
+        self._snapshots = 0
+
+    @property
+    def saving(self) -> bool:
+        return self._saving is not None
+
+    @property
+    def caught_up(self) -> bool:
+        return self.shard is not None and self.offset >= max(self._live_at, self.written + 1)
+
+    @property
+    def can_restore(self) -> bool:
+        return self.shard is None and self._clock.elapsed_s() >= self._retry_s
+
+    @property
+    def held(self) -> int:
+        return len(self.shard.join) if self.shard else 0
+
+    def go_live(self) -> None:
+        self.live = True
+        self._show()
+
+    def survey(self, end: int) -> None:
+        assert self.shard is not None
+        self.end, self.idle = end, self.shard.idle()
+        self._show()
+
+    def restore_some(self) -> bool:
+        """Returns whether the snapshot is in, so that the journal can be read from `offset`."""
+        task, self._restoring = self._restoring or self.store.restore(), None
+        try:
+            self.view = ShardView(restore_remaining=next(task) + 1)
+        except StopIteration as done:
+            self.shard, replay = done.value
+            self.offset, self._live_at, self.end = replay.start, replay.stop, replay.stop
+            self.failures = 0
+            self._show()
+            return True
+        except UnavailableError as error:
+            # Each try may block for seconds, which the other shards' decisions wait for.
+            self._retry_s = self._clock.elapsed_s() + min(2**self.failures / 4, _LONGEST_RETRY_S)
+            self.failures = min(self.failures + 1, 10)
+            if self.failures == 1:
+                log.warning("%s cannot be restored yet: %s", self.journal, error)
+            return False
+        self._restoring = task
+        return False
+
+    def apply(self, records: Sequence[Record]) -> int:
+        """Returns how many events they held."""
+        assert self.shard is not None
+        events = 0
+        for record in records:
+            try:
+                command = blocks.decode(record.value)
+            except StateError as error:
+                raise StateError(f"{self.journal} offset {record.offset}: {error}") from None
+            was_ending = isinstance(command, End) and command.experiment in self.shard.ending
+            self.shard.apply(command)
+            if isinstance(command, End) and not was_ending:
+                self.ended_at[command.experiment] = record.offset
+            self.offset = record.offset + 1
+            self._unsaved_bytes += len(record.value or b"")
+            events += len(command.events.rows) if isinstance(command, Block) else 0
+        self.ended_at = {n: at for n, at in self.ended_at.items() if n in self.shard.ending}
+        self._log_forgotten(self.shard.take_forgotten())
+        self._show()
+        return events
+
+    def wants_snapshot(self, interval_s: float) -> bool:
+        """Snapshots then cost a bounded multiple of the journal, and a restore of the state."""
+        return (
+            self.live
+            and self.shard is not None
+            and self._clock.elapsed_s() - self.saved_s >= interval_s
+            and 2 * self._unsaved_bytes > snapshot.size_of(self.shard)
+        )
+
+    def save_some(self, writer: Writer) -> None:
+        assert self.shard is not None
+        if self._saving is None:
+            self._saving = self.store.save(writer, self.shard, self.offset, self._clock.nonce())
+            self._bytes_being_saved = self._unsaved_bytes
+        try:
+            next(self._saving)
+            return
+        except StopIteration:
+            self._unsaved_bytes -= self._bytes_being_saved
+            self._snapshots += 1
+        except UnavailableError as error:
+            log.warning("the snapshot of %s will be tried again: %s", self.journal, error)
+        self._saving, self.saved_s = None, self._clock.elapsed_s()
+        self._show()
+
+    def _log_forgotten(self, forgotten: list[Forgotten]) -> None:
+        if forgotten:
+            log.warning(
+                "%s is full, so it forgot %d dormant experiments; the first, with impressions: %s",
+                self.journal,
+                len(forgotten),
+                ", ".join(f"{name!r} {count:,}" for name, count in forgotten[:_MAX_LOGGED]),
+            )
+
+    def _show(self) -> None:
+        if shard := self.shard:
+            self.view = ShardView(
+                restore_remaining=None if self.live else max(0, self._live_at - self.offset),
+                lag=max(0, self.end - self.offset),
+                stream_time_ms=shard.sources.stream_time().safe_ms,
+                pending=shard.join.pending,
+                evicted=shard.join.evicted,
+                dropped=shard.dropped,
+                experiments=len(shard.roster.experiments),
+                forgotten=shard.forgotten,
+                snapshots=self._snapshots,
+                trim_denied=self.store.trim_denied,
+            )
+
+    def close(self) -> None:
+        for task in self._restoring, self._saving:
+            if task:
+                task.close()

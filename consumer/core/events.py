@@ -17,12 +17,15 @@ NO_DELAY = np.iinfo(np.int64).min
 ROW = np.dtype(
     [
         ("key", "u8"),  # the hash of the impression's id, or NO_ID
+        ("unit", "u8"),  # the hash of the user or device, or NO_ID
+        ("reward_id", "u8"),  # the hash of an order's id or the like, or NO_ID
         ("time_ms", "i8"),
         ("offset", "i8"),
         ("reward", "f8"),
         ("experiment", "i4"),  # an index into Events.experiments
         ("arm", "i4"),  # an index into Events.arms
         ("flags", "u1"),
+        ("side", "u1"),  # an index into Events.sides: 0 for an impression, or a reward's goal
     ],
     align=True,
 )

@@ -5,6 +5,14 @@ from typing import Literal
 from msgspec import Struct, structs
 
 
+class Gain(Struct, frozen=True, gc=False):
+    """How much more an impression earns from an arm than from the control: 0.1 is 10%."""
+
+    estimate: float | None
+    lower: float | None
+    upper: float | None
+
+
 class ArmDecision(Struct, frozen=True, omit_defaults=True, gc=False):
     """One arm's counts and standing. An untried arm has no mean, bounds or index."""
 
@@ -17,8 +25,30 @@ class ArmDecision(Struct, frozen=True, omit_defaults=True, gc=False):
     upper: float | None
     index: float | None
     weight: float
-    # Why it is out of play: it is no longer shown, or its experiment's declaration leaves it out.
-    state: Literal["retired", "removed"] | None = None
+    gain: Gain | None = None
+    # Why it is out of play: someone paused it, it is no longer shown, or it is not declared.
+    state: Literal["paused", "retired", "removed"] | None = None
+
+
+class WatchedArm(Struct, frozen=True, omit_defaults=True, gc=False):
+    """One arm's results in a goal that is reported but not maximised."""
+
+    clicks: int
+    reward: float
+    mean: float | None
+    lower: float | None
+    upper: float | None
+    gain: Gain | None = None
+
+
+class Segment(Struct, frozen=True, gc=False):
+    """The requests that have all these attributes. Its lists are in the order of the arms."""
+
+    context: dict[str, str]
+    best_arm: str
+    impressions: tuple[int, ...]
+    reward: tuple[float, ...]
+    weights: tuple[float, ...]
 
 
 class Lift(Struct, frozen=True, gc=False):
@@ -47,6 +77,13 @@ class Decision(Struct, frozen=True, omit_defaults=True, gc=False):
     holdout_arms: tuple[str, ...] | None = None
     ended: bool = False
     declared: bool = False
+    control: str | None = None
+    dropped: dict[str, int] | None = None  # this experiment's events, by reason
+    goal: str = "clicks"
+    per: Literal["impression", "unit"] = "impression"
+    watched: dict[str, tuple[WatchedArm, ...]] | None = None  # by goal, in the order of the arms
+    segments: tuple[Segment, ...] | None = None  # the first that matches a request serves it
+    started_ms: int | None = None  # the time of its first impression
 
 
 def final(decision: Decision, arm: str | None) -> Decision:

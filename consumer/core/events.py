@@ -11,6 +11,10 @@ CLICK = 1
 HOLDOUT = 2
 STALE = 4  # far behind its partition, so it is held from when it came and not from its own time
 
+FURTHER = 8  # a further reward of an impression that already had one
+WITHDRAWN = 16  # undoes an impression; with CLICK, all of its rewards, whose total is `reward`
+
+UNIT_BUCKETS = 64
 NO_ID = 0
 NO_DELAY = np.iinfo(np.int64).min
 

@@ -40,9 +40,11 @@ OUTCOME = np.dtype(
         ("time_ms", "i8"),  # of the impression; a click without an id has only its own
         ("delay_ms", "i8"),  # from impression to click, at least -grace; otherwise NO_DELAY
         ("reward", "f8"),  # 0 for an impression
+        ("earlier_reward", "f8"),  # what the impression had already earned
         ("experiment", "i4"),  # the experiment's number in its shard
         ("slot", "i4"),  # the arm's number in its shard
-        ("flags", "u1"),  # CLICK, and the impression's HOLDOUT
+        ("flags", "u1"),  # CLICK, FURTHER and WITHDRAWN, and the impression's HOLDOUT
+        ("bucket", "u1"),  # 1 to UNIT_BUCKETS by the hash of the impression's unit, or 0
     ],
     align=True,
 )

@@ -20,6 +20,8 @@ class Config(Struct, frozen=True):
     min_weight: float = 0.0
     half_life_ms: int | None = None
     holdout: float = 0.0
+    control: str = "control"  # need not be one of the arms
+    max_reward: float | None = None  # learnt if not given
 
 
 class Rules(Struct, frozen=True):
@@ -42,7 +44,10 @@ class Declaration(Struct, frozen=True):
     min_weight: float | None = None
     half_life_ms: int | None = None
     holdout: float | None = None
+    control: str | None = None
+    max_reward: float | None = None
 
     def over(self, defaults: Config) -> Config:
         given = {field: getattr(self, field) for field in Config.__struct_fields__}
+        given["control"] = self.control or self.arms[0]
         return structs.replace(defaults, **{k: v for k, v in given.items() if v is not None})

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from consumer.core import limits
 from consumer.core.experiment import Policy
 from consumer.core.stats import rounds
-from consumer.core.stats.index import FIRST
+from consumer.core.stats.indexes import FIRST
 from consumer.errors import InputError
 from consumer.settings import values
 
@@ -52,7 +52,7 @@ class Bandit:
         draw = int(np.random.default_rng(given.get("seed")).integers(1 << 62))
         self._game = (
             self._totals,
-            given["policy"] == "ucb1",
+            rounds.POLICIES.index(given["policy"]),
             given["exploration"],
             FIRST if given["ties"] == "first" else draw,
         )

@@ -36,6 +36,8 @@ KEYS: dict[str, values.Reader] = {
     "min_weight": values.number(0, 1),
     "half_life": values.positive_duration_ms,
     "holdout": values.number(0, 0.99),
+    "control": values.name,
+    "max_reward": values.number(1e-12, 1e100),
 }
 
 
@@ -49,6 +51,8 @@ def declaration(name: str, table: Mapping[str, Any]) -> Declaration:
             raise InputError('has no arms; list them, as in arms = ["a", "b"]')
         if given.get("min_weight", 0) > 1 / len(given["arms"]):
             raise InputError(f"min_weight: must be at most 1/{len(given['arms'])}, an even share")
+        if "control" in given and given["control"] not in given["arms"]:
+            raise InputError(f"control: {given['control']!r} is not one of the arms")
     return Declaration(
         window_ms=given.pop("window", None), half_life_ms=given.pop("half_life", None), **given
     )

@@ -141,6 +141,7 @@ def _emit(outcome: Any, scope: Any, packed: int, delay_ms: int, reward: float, k
     outcome.time_ms = _time_ms(packed)
     outcome.delay_ms = delay_ms
     outcome.reward = reward
+    outcome.earlier_reward = outcome.bucket = 0
     outcome.experiment = scope.number
     outcome.slot = packed >> _SLOT_SHIFT & MAX_SLOTS - 1
     outcome.flags = packed & HOLDOUT | kind

@@ -47,11 +47,17 @@ def _is_private(folder: str) -> bool:
 
 
 def _fingerprint(function: Callable[..., Any]) -> int:
-    """A checksum of the function's module and of each module whose kernels that one imports."""
+    """A checksum of the function's module and of each module whose kernels that one imports.
+
+    Modules of ours that it imports whole, for their constants, count too.
+    """
     module = function.__module__
     if module not in _fingerprints:
         homes = {getattr(value, "__module__", "") for value in function.__globals__.values()}
         imported = sorted(_fingerprints[home] for home in homes & _fingerprints.keys())
         source = inspect.getsource(inspect.getmodule(function) or function)
+        for value in function.__globals__.values():
+            if inspect.ismodule(value) and value.__name__.startswith("consumer."):
+                source += inspect.getsource(value)
         _fingerprints[module] = zlib.crc32(f"{imported}{source}".encode())
     return _fingerprints[module]

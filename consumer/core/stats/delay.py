@@ -1,20 +1,24 @@
-"""How long clicks take, and so how ripe each period is: what share of its clicks has come.
+"""How long clicks take, and so how ripe each period is: what share of its clicks has arrived.
 
-Delays are counted in bins that double in width. Long delays are seen last, so a bin's clicks are
-divided by the impressions that are old enough to have had them.
+A young impression without a click is not yet a miss. Delays are counted in bins that double in
+width, and a "place" is an age measured in those bins. Long delays are seen last, so each bin's
+clicks are divided by its reach: the share of impressions that are old enough to have had them.
+
+Nothing can be seen of delays longer than the experiment's age. So ripeness is measured against the
+oldest impressions, which is enough to compare arms, and how ripe those are is only guessed at.
 """
 
 import math
 
 import numpy as np
 
-from consumer.core.native.jit import kernel
-from consumer.core.stats.records import DELAY_BINS, NEVER, PAST, Floats, Record
+from consumer.core.experiment import HOUR_MS
+from consumer.core.jit import kernel
+from consumer.core.stats import tuning
+from consumer.core.stats.records import DELAY_BINS, NEVER, Floats, Record
 
-BORROWED_CLICKS = 10.0  # what the shard's other experiments weigh against an experiment's own
-LEAST_REACH = 0.1  # keeps one early straggler from standing for a crowd
-QUIET_CLICKS = 10.0  # a silence that should have held more means that clicks are held up
 STEPS = 4  # a period's impressions are taken to come at this many even steps
+WILD_MS = 12 * HOUR_MS  # progress this far from an experiment's own events comes of a wrong clock
 
 
 @kernel
@@ -24,67 +28,68 @@ def delay_bin(delay_ms: int) -> int:
 
 
 @kernel
-def clicks_known_ms(experiment: Record, shard: Record) -> int:
-    """Up to when the experiment's clicks have been counted, as well as can be told.
+def counted_until(experiment: Record, shared: Record) -> tuple[int, int]:
+    """Up to when the experiment's clicks have probably been counted, and up to when surely.
 
     The shard's progress is sure but stale, and stops at the last click. So the latest click
     stands in for it, with as much silence after it as chance would explain.
     """
-    clicks = 0.0
+    clicks = float(experiment["unjoined"])
     for count in experiment["delays"]:
         clicks += count
-    start_ms = experiment["start_ms"][PAST if experiment["shown"][PAST] else 1]
-    end_ms, clicked_ms = experiment["end_ms"][experiment["newest"]], experiment["clicked_ms"]
-    quiet_ms = int(QUIET_CLICKS * (end_ms - start_ms) / clicks) if clicks else 0
-    return int(max(shard["clicks_ms"], clicked_ms, min(clicked_ms + quiet_ms, end_ms)))
+    start_ms, end_ms = experiment["start_ms"][0], experiment["end_ms"][experiment["periods"] - 1]
+    quiet_ms = int(tuning.QUIET_CLICKS * (end_ms - start_ms) / clicks) if clicks else 0
+    clicked_ms, clicks_ms = experiment["clicked_ms"], shared["clicks_ms"]
+    now_ms = max(clicked_ms, min(clicked_ms + quiet_ms, end_ms))
+    if not clicked_ms - WILD_MS < clicks_ms < end_ms + WILD_MS:
+        return now_ms, now_ms
+    read_ms = clicks_ms
+    if shared["impressions_ms"] > end_ms - WILD_MS:
+        read_ms = min(read_ms, shared["impressions_ms"])
+    return max(now_ms, clicks_ms), read_ms + 2 * quiet_ms
 
 
 @kernel
-def ripeness(experiment: Record, shard: Record, now_ms: int) -> tuple[Floats, float]:
-    """Each period's ripeness beside the oldest impression's, and a low guess at that one's."""
-    periods = experiment["newest"] + 1
-    places = np.zeros((periods, STEPS))
-    reach = np.zeros(DELAY_BINS)
-    oldest_ms = 0.0
+def ripeness(experiment: Record, shared: Record, now_ms: int) -> tuple[Floats, float]:
+    """Each period's ripeness beside the oldest impression's, and the least that one's may be."""
+    periods, window = experiment["periods"], _place(experiment["window_ms"])
+    places, reach = np.zeros((periods, STEPS)), np.zeros(DELAY_BINS)
     for period in range(periods):
-        if experiment["shown"][period]:
-            start_ms, end_ms = experiment["start_ms"][period], experiment["end_ms"][period]
-            oldest_ms = max(oldest_ms, float(now_ms - start_ms))
-            shown = experiment["shown"][period]
-            _spread(now_ms - start_ms, now_ms - end_ms, shown, places[period], reach)
-    window = _place(experiment["window_ms"])
-    oldest = min(_place(oldest_ms), window)
-    own, clicks = _distribution(experiment["delays"], reach, oldest, window)
-    lent, lent_clicks = _borrow(experiment, shard, now_ms, window)
-    trust = clicks / (clicks + min(lent_clicks, BORROWED_CLICKS)) if lent_clicks else 1.0
+        start_ms, end_ms = experiment["start_ms"][period], experiment["end_ms"][period]
+        shown = experiment["shown"][period]
+        _spread(now_ms - start_ms, now_ms - end_ms, shown, places[period], reach)
+    oldest = min(_place(now_ms - experiment["start_ms"][0]), window)
+    arrived, clicks = _distribution(experiment["delays"], reach, oldest, window)
+    lent, lent_clicks = _borrow(experiment, shared, now_ms, window)
+    trust = clicks / (clicks + min(lent_clicks, tuning.BORROWED_CLICKS)) if lent_clicks else 1.0
     for j in range(DELAY_BINS + 1):
-        own[j] = trust * own[j] + (1 - trust) * lent[j]
+        arrived[j] = trust * arrived[j] + (1 - trust) * lent[j]
 
-    come = _at(own, oldest)
+    ripest = _at(arrived, oldest)
     ripe = np.zeros(periods)
     for period in range(periods):
         for step in range(STEPS):
             place = min(places[period, step], oldest)
-            ripe[period] += (_at(own, place) / come if come else 1.0) / STEPS
-        ripe[period] *= _passed(experiment, period, now_ms)
-    return ripe, 1.0 if oldest >= window else come
+            ripe[period] += (_at(arrived, place) / ripest if ripest else 1.0) / STEPS
+        ripe[period] *= elapsed(experiment, period, now_ms)
+    return ripe, 1.0 if oldest >= window else ripest
 
 
 @kernel
-def _passed(experiment: Record, period: int, now_ms: int) -> float:
+def elapsed(experiment: Record, period: int, now_ms: int) -> float:
     """The share of a period that lies before now."""
     start_ms, end_ms = experiment["start_ms"][period], experiment["end_ms"][period]
-    return min(max((now_ms - start_ms + 1) / (end_ms - start_ms + 1), 0.0), 1.0)
+    return float(min(max((now_ms - start_ms + 1) / (end_ms - start_ms + 1), 0.0), 1.0))
 
 
 @kernel
-def _borrow(experiment: Record, shard: Record, now_ms: int, window: float) -> tuple[Floats, float]:
+def _borrow(experiment: Record, shared: Record, now_ms: int, window: float) -> tuple[Floats, float]:
     """What the other experiments' clicks say, if their traffic has been steady."""
     counts, reach = np.zeros(DELAY_BINS), np.zeros(DELAY_BINS)
     for j in range(min(int(window) + 1, DELAY_BINS)):
-        counts[j] = max(shard["delays"][j] - experiment["delays"][j], 0.0)
-    age_ms = now_ms - shard["first_ms"] if shard["first_ms"] != NEVER else 0
-    _spread(age_ms, 0, 1.0, np.zeros(4 * STEPS), reach)
+        counts[j] = max(shared["delays"][j] - experiment["delays"][j], 0.0)
+    age_ms = now_ms - shared["first_ms"] if shared["first_ms"] != NEVER else 0
+    _spread(age_ms, np.int64(0), 1.0, np.zeros(4 * STEPS), reach)
     return _distribution(counts, reach, min(_place(age_ms), window), window)
 
 
@@ -96,7 +101,7 @@ def _spread(oldest_ms: int, youngest_ms: int, shown: float, places: Floats, reac
     span_ms = oldest_ms - max(youngest_ms, 0)
     each = shown * (span_ms + 1) / (oldest_ms - youngest_ms + 1) / len(places)
     for step in range(len(places)):
-        place = places[step] = _place(oldest_ms - span_ms * (step + 0.5) / len(places))
+        place = places[step] = _place(oldest_ms - span_ms * (2 * step + 1) // (2 * len(places)))
         j = int(place)
         reach[j] += each * (place - j)
         reach[j - 1] += each * (1 - (place - j))
@@ -112,7 +117,7 @@ def _distribution(
     before = np.zeros(DELAY_BINS + 1)
     clicks, longest = 0.0, 0
     for j in range(DELAY_BINS):
-        reached = max(reach[j] / reach[0], LEAST_REACH) if reach[0] else 1.0
+        reached = max(reach[j] / reach[0], tuning.LEAST_REACH) if reach[0] else 1.0
         before[j + 1] = before[j] + counts[j] / reached
         clicks += counts[j]
         longest = j if counts[j] else longest
@@ -145,9 +150,9 @@ def _unseen(before: Floats, oldest: float, window: float) -> float:
 
 
 @kernel
-def _place(age_ms: float) -> float:
+def _place(age_ms: int) -> float:
     """How many bins an impression of this age has passed."""
-    fraction, exponent = math.frexp(max(age_ms, 0.0) + 1.0)
+    fraction, exponent = math.frexp(max(age_ms, 0) + 1.0)
     return min(exponent + 2 * fraction - 1, DELAY_BINS - 1.0)
 
 

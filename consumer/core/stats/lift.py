@@ -1,16 +1,19 @@
-"""How much more the policy earns than the holdout, which is served evenly."""
+"""How much more the policy earns than the holdout, which is served evenly.
+
+The two groups meet the same seasons and delays, so their totals can be compared as they are. The
+interval is a confidence sequence for the logarithm of the ratio, like those in `report`.
+"""
 
 import math
 from collections.abc import Sequence
 
 from consumer.core.decision import Lift
-from consumer.core.stats.evidence import RISK
+from consumer.core.stats.report import RISK, mixture_level
 
 LEAST_CLICKS = 10  # in each group, for the logarithm of its mean to be near normal
-USUAL_VARIANCE = 0.09  # of the log ratio: the interval is tightest for lifts of tens of percent
 
 
-def lift(policy: Sequence[float], holdout: Sequence[float]) -> Lift:
+def lift(policy: Sequence[float], holdout: Sequence[float], design_effect: float) -> Lift:
     """Each group is its impressions, clicks, reward and sum of squared rewards."""
     if not policy[0] or not holdout[0] or holdout[2] <= 0:
         return Lift(None, None, None)
@@ -19,10 +22,8 @@ def lift(policy: Sequence[float], holdout: Sequence[float]) -> Lift:
         return Lift(None, None, None)
     if ratio <= 0 or min(policy[1], holdout[1]) < LEAST_CLICKS:
         return Lift(ratio - 1, None, None)
-    # Robbins' normal mixture, which may be looked at as often as one likes.
-    variance = _log_variance(*policy) + _log_variance(*holdout)
-    spread = 1 + USUAL_VARIANCE / variance
-    radius = math.sqrt(variance * (1 + variance / USUAL_VARIANCE) * math.log(spread / RISK**2))
+    variance = design_effect * (_log_variance(*policy) + _log_variance(*holdout))
+    radius = math.sqrt(2 * variance * mixture_level(1 / variance, RISK))
     if not radius < 100 or ratio > 1e100:
         return Lift(ratio - 1, None, None)
     return Lift(ratio - 1, ratio * math.exp(-radius) - 1, ratio * math.exp(radius) - 1)

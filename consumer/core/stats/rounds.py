@@ -1,58 +1,68 @@
-"""The policies one round at a time, when each reward is known before the next choice."""
+"""The policies one round at a time, when each reward is known before the next choice.
+
+There are no times here, so rates are taken to be steady and only totals are kept. The scale, the
+prior and the indexes are the worker's.
+"""
 
 import math
 
 import numpy as np
 
-from consumer.core.native.jit import kernel
-from consumer.core.stats.index import FIRST, ample, caution_after, highest, kl_index, ucb1_radius
-from consumer.core.stats.noise import pooled_noise, tamed
-from consumer.core.stats.records import Floats, Slots
-from consumer.core.stats.weights import total
+from consumer.core.jit import kernel
+from consumer.core.stats import tuning
+from consumer.core.stats.caps import LARGEST_CAP, clip
+from consumer.core.stats.history import total
+from consumer.core.stats.indexes import FIRST, highest, kl_indexes, ucb1_radius
+from consumer.core.stats.noise import poisson_scale
+from consumer.core.stats.prior import add_prior
+from consumer.core.stats.records import Floats, Integers
 
-# The rows of a table of totals, which has a column for each arm. A click is a reward other than 0.
-PULLS, REWARD, SQUARES, CLICKS, GRADED, SIGNED, INDEX = range(7)
+POLICIES = ("kl-ucb", "ucb1")  # compiled code knows a policy by its place here
+UCB1 = POLICIES.index("ucb1")
+
+# The rows of a table of totals, which has a column for each arm.
+PULLS, REWARD, SQUARES, LOSSES = range(4)
 
 
 def new_totals(arm_count: int) -> Floats:
-    return np.zeros((INDEX + 1, arm_count))
+    return np.zeros((LOSSES + 1, arm_count))
 
 
 @kernel
-def choose(totals: Floats, plain: bool, exploration: float, seed: int) -> int:
-    """The arm to pull next. `plain` means `ucb1`."""
-    pulls, indexes = totals[PULLS], totals[INDEX]
-    round_, noise, caution = 1 + total(pulls), (1.0, 0.0), 0.0
-    if not plain:
-        graded, signed = total(totals[GRADED]) > 0, total(totals[SIGNED]) > 0
-        noise = pooled_noise(pulls, totals[REWARD], totals[SQUARES], graded, signed)
-        caution = caution_after(total(totals[CLICKS]))
-    for a, shown in enumerate(pulls):
-        mean = totals[REWARD, a] / shown
-        if not shown:
-            indexes[a] = math.inf
-        elif plain:
-            indexes[a] = mean + ucb1_radius(shown, round_, exploration)
-        else:
-            indexes[a] = kl_index(mean, shown, ample(round_, len(pulls)), caution, noise)
-    return highest(indexes, FIRST if seed == FIRST else seed + int(round_))
+def choose(totals: Floats, policy: int, exploration: float, seed: int) -> int:
+    """The arm to pull next."""
+    pulls, count, first = totals[PULLS], totals.shape[1], np.int64(0)
+    all_pulls, indexes = total(pulls, first, count), np.zeros(count)
+    if policy == UCB1:
+        for a in range(count):
+            radius = ucb1_radius(pulls[a], all_pulls + 1, exploration)
+            indexes[a] = totals[REWARD, a] / pulls[a] + radius
+    else:
+        losses = total(totals[LOSSES], first, count)
+        offset, dispersion, _ = poisson_scale(pulls, totals[REWARD], totals[SQUARES], losses)
+        clicks, exposure = np.zeros(count), np.zeros(count)
+        for a in range(count):
+            clicks[a], exposure[a] = (totals[REWARD, a] + offset * pulls[a]) / dispersion, pulls[a]
+        rates = add_prior(clicks, exposure, 0.0, tuning.USUAL_SPREAD**2)
+        indexes = kl_indexes(rates, exposure, all_pulls)
+    for a in range(count):
+        indexes[a] = indexes[a] if pulls[a] else math.inf
+    return highest(indexes, FIRST if seed == FIRST else seed + int(all_pulls) + 1)
 
 
 @kernel
 def record(totals: Floats, arm: int, reward: float) -> None:
-    reward = tamed(reward)
+    reward = clip(reward, LARGEST_CAP)
     totals[PULLS, arm] += 1
     totals[REWARD, arm] += reward
     totals[SQUARES, arm] += reward * reward
-    totals[CLICKS, arm] += reward != 0
-    totals[GRADED, arm] += reward != 0 and reward != 1
-    totals[SIGNED, arm] += reward < 0
+    totals[LOSSES, arm] -= min(reward, 0.0)
 
 
 @kernel
 def play(
-    totals: Floats, plain: bool, exploration: float, seed: int, rewards: Floats, chosen: Slots
+    totals: Floats, policy: int, exploration: float, seed: int, rewards: Floats, chosen: Integers
 ) -> None:
     for round_ in range(len(rewards)):
-        arm = chosen[round_] = choose(totals, plain, exploration, seed)
+        arm = chosen[round_] = choose(totals, policy, exploration, seed)
         record(totals, arm, rewards[round_, arm])

@@ -1,22 +1,39 @@
-"""The counts of every experiment in a shard, as a pure function of its outcomes."""
+"""The counts of every experiment in a shard, as a pure function of its outcomes.
+
+Each outcome is added to its arm's totals, which are exact, and to one of the experiment's periods.
+"""
 
 import math
 import sys
+from collections.abc import Mapping
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from consumer.core.events import CLICK, HOLDOUT, NO_DELAY
-from consumer.core.experiment import HOUR_MS, Config
-from consumer.core.native import Table
-from consumer.core.native.growth import grown
-from consumer.core.native.jit import kernel
+from consumer.core.events import CLICK, FURTHER, HOLDOUT, NO_DELAY, WITHDRAWN, Table
+from consumer.core.experiment import Config
+from consumer.core.growth import grown
+from consumer.core.jit import kernel
+from consumer.core.stats.caps import clip, current_cap
+from consumer.core.stats.clock import plausible_times, take_sample
 from consumer.core.stats.delay import delay_bin
-from consumer.core.stats.noise import tamed
-from consumer.core.stats.periods import LEAST_ROWS, open_period
-from consumer.core.stats.records import ARM, EXPERIMENT, NEVER, NOBODY, PAST, SHARD, Record
+from consumer.core.stats.history import read_history
+from consumer.core.stats.periods import arm_slots, is_full, make_room, mend, period_at
+from consumer.core.stats.prior import teach
+from consumer.core.stats.records import (
+    ARM,
+    EXPERIMENT,
+    FIRST_REWARDS,
+    NEVER,
+    NOBODY,
+    PERIODS,
+    SHARED,
+    Record,
+)
 
 LARGEST_TOTAL = sys.float_info.max
+SILENCE_MEMORY = 0.99  # what is left of the longest silence after each shorter one
 
 
 class Tally:
@@ -25,8 +42,8 @@ class Tally:
     def __init__(self) -> None:
         self.arms: Table = np.zeros(0, ARM)
         self.experiments: Table = np.zeros(0, EXPERIMENT)
-        self.shard: Table = np.zeros(1, SHARD)
-        self.shard["first_ms"] = NEVER
+        self.shared: Table = np.zeros(1, SHARED)
+        self.shared["first_ms"] = NEVER
         self.advance(None, None)
 
     @property
@@ -37,19 +54,20 @@ class Tally:
     def open_experiment(self, experiment: int, config: Config) -> None:
         self.experiments = grown(self.experiments, experiment + 1)
         record = self.experiments[experiment]
-        record["first_arm"] = record["seats"] = NOBODY
-        record["clicked_ms"] = record["end_ms"] = NEVER
+        record["first_arm"] = NOBODY
+        record["clicked_ms"] = record["lift_after_ms"] = NEVER
         self.configure(experiment, config)
 
     def configure(self, experiment: int, config: Config) -> None:
         record = self.experiments[experiment]
         record["window_ms"] = config.window_ms
-        record["half_life_ms"] = half_life_ms = config.half_life_ms or math.inf
-        record["longest_ms"] = min(HOUR_MS, half_life_ms / 4)
+        record["half_life_ms"] = config.half_life_ms or math.inf
+        record["max_reward"] = config.max_reward or 0.0
         if record["holdout"] != config.holdout:
             # Groups whose sizes changed over time would differ by the season too: start again.
             record["holdout"], record["groups"] = config.holdout, 0
-            record["lift_after_ms"] = record["end_ms"][record["newest"]]
+            if record["periods"]:
+                record["lift_after_ms"] = record["end_ms"][record["periods"] - 1]
 
     def open_arm(self, experiment: int, slot: int) -> None:
         self.arms = grown(self.arms, slot + 1)
@@ -63,13 +81,35 @@ class Tally:
         self.experiments[experiment] = 0
 
     def add(self, outcomes: Table) -> None:
-        _add(self.arms, self.experiments, self.shard, outcomes)
+        add_outcomes(self.arms, self.experiments, self.shared, outcomes)
+
+    def note_evicted(self, slots: NDArray[np.integer]) -> None:
+        """One slot for each impression that was forgotten while its click could still come."""
+        np.add.at(self.arms["evicted"], slots, 1)
 
     def advance(self, impressions_ms: int | None, clicks_ms: int | None) -> None:
         """Note how far in event time each side has been read on every partition."""
-        shard = self.shard[0]
-        shard["impressions_ms"] = NEVER if impressions_ms is None else impressions_ms
-        shard["clicks_ms"] = NEVER if clicks_ms is None else clicks_ms
+        shared = self.shared[0]
+        shared["impressions_ms"] = NEVER if impressions_ms is None else impressions_ms
+        shared["clicks_ms"] = NEVER if clicks_ms is None else clicks_ms
+
+    def state(self) -> dict[str, NDArray[Any]]:
+        return {
+            f"{name}.{field}": table[field].copy()
+            for name, table in vars(self).items()
+            for field in table.dtype.names
+        }
+
+    @classmethod
+    def from_state(cls, state: Mapping[str, NDArray[Any]]) -> Self:
+        tally = cls()
+        for name, empty in vars(tally).items():
+            fields = {field: state[f"{name}.{field}"] for field in empty.dtype.names}
+            table = np.zeros(max(map(len, fields.values())), empty.dtype)
+            for field, values in fields.items():
+                table[field] = values
+            setattr(tally, name, table)
+        return tally
 
 
 @kernel
@@ -77,75 +117,175 @@ def _link(arms: Table, experiments: Table, number: int, slot: int) -> None:
     experiment = experiments[number]
     arms[slot]["sibling"], experiment["first_arm"] = experiment["first_arm"], slot
     experiment["arm_count"] += 1
-    # Short periods again, to tell how ripe the newcomer's few impressions are.
-    experiment["quota"] = experiment["calm_rows"] = 0
+    experiment["impressions_at_last_arm"] = experiment["impressions"]
 
 
 @kernel
-def _add(arms: Table, experiments: Table, shards: Table, outcomes: Table) -> None:
-    shard = shards[0]
+def add_outcomes(
+    arms: Table, experiments: Table, shared_table: Table, outcomes: Table
+) -> None:
+    shared = shared_table[0]
     for outcome in outcomes:
-        experiment, arm = experiments[outcome["experiment"]], arms[outcome["slot"]]
-        time_ms, is_click = outcome["time_ms"], outcome["flags"] & CLICK
-        if _is_full(experiment, time_ms):
-            open_period(arms, experiment, shard, time_ms)
-        period = _book(experiment, time_ms)
-        reward = tamed(outcome["reward"])
-        if is_click:
-            arm["clicks"] += 1
-            total = arm["reward"] + outcome["reward"]
-            arm["reward"] = min(max(total, -LARGEST_TOTAL), LARGEST_TOTAL)
-            arm["squares"] += reward * reward
-            arm["earned"][period] += reward
-            experiment["graded"] |= reward != 0 and reward != 1
-            experiment["signed"] |= reward < 0
-            _note_delay(experiment, shard, time_ms, outcome["delay_ms"])
-        else:
-            arm["impressions"] += 1
-            arm["shown"][period] += 1
-            experiment["shown"][period] += 1
-        if experiment["holdout"] and time_ms > experiment["lift_after_ms"]:
-            group = experiment["groups"][1 if outcome["flags"] & HOLDOUT else 0]
-            group[1 if is_click else 0] += 1
-            group[2] += reward
-            group[3] += reward * reward
+        experiment, time_ms = experiments[outcome["experiment"]], outcome["time_ms"]
+        if not experiment["periods"]:
+            experiment["periods"] = 1
+            experiment["start_ms"][0] = experiment["end_ms"][0] = time_ms
+            experiment["horizon_ms"] = time_ms
+        if outcome["flags"] & CLICK:
+            if not outcome["flags"] & WITHDRAWN:
+                _note_delay(experiment, shared, time_ms, outcome["delay_ms"])
+            _add_reward(arms, experiment, outcome)
+            continue
+        if outcome["flags"] & WITHDRAWN:
+            _withdraw_impression(arms[outcome["slot"]], experiment, outcome)
+            continue
+
+        if experiment["impressions"] >= experiment["next_sample"]:
+            take_sample(experiment, time_ms)
+            earliest_ms, experiment["horizon_ms"] = plausible_times(experiment)
+            mend(arms, experiment, earliest_ms, experiment["horizon_ms"])
+        if experiment["end_ms"][experiment["periods"] - 1] < time_ms <= experiment["horizon_ms"]:
+            if is_full(experiment, time_ms):
+                if experiment["periods"] == PERIODS:
+                    slots = arm_slots(arms, experiment)
+                    history = read_history(arms, experiment, shared, slots)
+                    if not experiment["taught"]:
+                        teach(experiment, shared, history)
+                    make_room(arms, experiment, slots, history)
+                experiment["start_ms"][experiment["periods"]] = time_ms
+                experiment["periods"] += 1
+            experiment["end_ms"][experiment["periods"] - 1] = time_ms
+
+        arm, period = arms[outcome["slot"]], period_at(experiment, time_ms)
+        arm["impressions"] += 1
+        arm["shown"][period] += 1
+        experiment["impressions"] += 1
+        experiment["shown"][period] += 1
+        experiment["buckets"][outcome["bucket"], 0] += 1
+        group = _group(experiment, outcome)
+        if group != NOBODY:
+            experiment["groups"][group, 0] += 1
 
 
 @kernel
-def _is_full(experiment: Record, time_ms: int) -> bool:
-    """Whether a row of this time starts a new period."""
-    newest, filled = experiment["newest"], experiment["filled"]
-    if newest == PAST:
-        return True
-    if filled < LEAST_ROWS or time_ms <= experiment["end_ms"][newest]:
-        return False
-    span_ms = time_ms - experiment["start_ms"][newest]
-    return bool(filled >= experiment["quota"] or span_ms > experiment["longest_ms"])
+def _withdraw_impression(arm: Record, experiment: Record, outcome: Record) -> None:
+    arm["impressions"] -= 1
+    experiment["buckets"][outcome["bucket"], 0] -= 1
+    group, period = _group(experiment, outcome), period_at(experiment, outcome["time_ms"])
+    if group != NOBODY:
+        experiment["groups"][group, 0] = max(experiment["groups"][group, 0] - 1, 0.0)
+    if arm["shown"][period] >= 1:  # a time that was not believed may have been booked elsewhere
+        arm["shown"][period] -= 1
+        experiment["shown"][period] -= 1
 
 
 @kernel
-def _book(experiment: Record, time_ms: int) -> int:
-    """The period that a time belongs to, stretched to take it in."""
-    period: int = experiment["newest"]
-    if time_ms >= experiment["start_ms"][period]:
-        experiment["filled"] += 1
-    while period > 1 and time_ms < experiment["start_ms"][period]:
-        period -= 1
-    if time_ms < experiment["start_ms"][period]:
-        if experiment["shown"][PAST]:
-            return PAST
-        experiment["start_ms"][period] = time_ms
-    experiment["end_ms"][period] = max(experiment["end_ms"][period], time_ms)
-    return period
+def _group(experiment: Record, outcome: Record) -> int:
+    """0 for the policy's side of the lift, 1 for the holdout's, and NOBODY for neither."""
+    if not experiment["holdout"] or outcome["time_ms"] <= experiment["lift_after_ms"]:
+        return NOBODY
+    return 1 if outcome["flags"] & HOLDOUT else 0
 
 
 @kernel
-def _note_delay(experiment: Record, shard: Record, time_ms: int, delay_ms: int) -> None:
-    experiment["delays"][delay_bin(delay_ms)] += 1
-    experiment["clicked_ms"] = max(experiment["clicked_ms"], time_ms + max(delay_ms, 0))
+def _note_delay(experiment: Record, shared: Record, time_ms: int, delay_ms: int) -> None:
+    silence = experiment["impressions"] - experiment["impressions_at_last_click"]
+    if silence:
+        experiment["longest_silence"] = max(SILENCE_MEMORY * experiment["longest_silence"], silence)
+        experiment["impressions_at_last_click"] = experiment["impressions"]
+    latest_ms = experiment["horizon_ms"]
     if delay_ms == NO_DELAY:
-        experiment["unjoined"] = 1
+        experiment["unjoined"] += 1
+        latest_ms += experiment["window_ms"]
     else:
-        shard["delays"][delay_bin(delay_ms)] += 1
-        if shard["first_ms"] == NEVER:
-            shard["first_ms"] = time_ms
+        experiment["delays"][delay_bin(delay_ms)] += 1
+        shared["delays"][delay_bin(delay_ms)] += 1
+        if shared["first_ms"] == NEVER:
+            shared["first_ms"] = time_ms
+    clicked_ms = time_ms + max(delay_ms, 0)
+    if time_ms > latest_ms:
+        # Its clock may be wrong, so it vouches for no more than is known anyway.
+        clicked_ms = experiment["start_ms"][0]
+    experiment["clicked_ms"] = max(experiment["clicked_ms"], clicked_ms)
+
+
+@kernel
+def _add_reward(arms: Table, experiment: Record, outcome: Record) -> None:
+    arm, group = arms[outcome["slot"]], _group(experiment, outcome)
+    before, added, clicks = outcome["earlier_reward"], outcome["reward"], 1
+    if outcome["flags"] & WITHDRAWN:
+        before, added, clicks = added, -added, -1
+    elif outcome["flags"] & FURTHER:
+        clicks = 0
+    arm["reward"] = clip(arm["reward"] + added, LARGEST_TOTAL)
+    arm["clicks"] += clicks
+    if group != NOBODY:
+        experiment["groups"][group, 1] += clicks
+    after = clip(before + added, LARGEST_TOTAL)
+    if after == before:
+        return
+    experiment["graded"] |= after != 0 and after != 1
+
+    slot, bucket = np.int64(outcome["slot"]), np.int64(outcome["bucket"])
+    newest = experiment["sizes"]
+    experiment["sizes"] += 1
+    if newest >= FIRST_REWARDS:
+        cap = current_cap(experiment)
+        _book(arms, experiment, slot, outcome["time_ms"], group, bucket, before, after, cap)
+        return
+    totals, places = experiment["first_totals"], experiment["first_places"]
+    totals[newest, 0], totals[newest, 1] = before, after
+    places[newest, 0], places[newest, 1] = slot, outcome["time_ms"]
+    places[newest, 2], places[newest, 3] = group, bucket
+    cap = current_cap(experiment)
+    _forget_rewards(arms, experiment)
+    for i in range(newest + 1):
+        slot, time_ms, group, bucket = places[i, 0], places[i, 1], places[i, 2], places[i, 3]
+        if time_ms <= experiment["lift_after_ms"]:
+            group = NOBODY
+        _book(arms, experiment, slot, time_ms, group, bucket, totals[i, 0], totals[i, 1], cap)
+
+
+@kernel
+def _book(
+    arms: Table,
+    experiment: Record,
+    slot: int,
+    time_ms: int,
+    group: int,
+    bucket: int,
+    before: float,
+    after: float,
+    cap: float,
+) -> None:
+    """Add to every capped sum that an impression's total went from `before` to `after`."""
+    experiment["capped"] += abs(after) > cap >= abs(before)
+    before, after = clip(before, cap), clip(after, cap)
+    arm, added, squares = arms[slot], after - before, after**2 - before**2
+    experiment["losses"] = max(experiment["losses"] + min(before, 0.0) - min(after, 0.0), 0.0)
+    period = period_at(experiment, time_ms)
+    arm["earned"][period] += added
+    if not experiment["losses"]:  # what is taken back may have been booked under a lower cap
+        arm["earned"][period] = max(arm["earned"][period], 0.0)
+    arm["squares"] = max(arm["squares"] + squares, 0.0)
+    arm["largest"] = max(arm["largest"], abs(after))
+    experiment["size_squares"] += (after or before) ** 2
+    experiment["buckets"][bucket, 1] += added
+    if group != NOBODY:
+        experiment["groups"][group, 2] += added
+        experiment["groups"][group, 3] += squares
+
+
+@kernel
+def _forget_rewards(arms: Table, experiment: Record) -> None:
+    """Undo every `_book`."""
+    for i in range(experiment["sizes"]):
+        arm = arms[experiment["first_places"][i, 0]]
+        arm["squares"] = arm["largest"] = 0.0
+        for period in range(PERIODS):
+            arm["earned"][period] = 0.0
+    experiment["capped"] = experiment["size_squares"] = experiment["losses"] = 0
+    for bucket in range(len(experiment["buckets"])):
+        experiment["buckets"][bucket, 1] = 0.0
+    for group in range(2):
+        experiment["groups"][group, 2] = experiment["groups"][group, 3] = 0.0

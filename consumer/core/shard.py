@@ -78,7 +78,7 @@ class Shard:
                 self._configure(record.rules)
             case Limit():
                 self.limit = record.entries
-                self.join.evict(self.capacity)
+                self._evict()
             case Declare():
                 self._declare(record)
             case End():
@@ -110,7 +110,7 @@ class Shard:
         self.tally.add(outcomes)
         self._changed_numbers = grown(self._changed_numbers, len(self.activity.experiments))
         self.activity.add(outcomes, self._changed_numbers)
-        self.join.evict(self.capacity)
+        self._evict()
         if is_learning and self.roster.is_overfull:
             self._forget(self._dormant(newest_ms))
 
@@ -253,12 +253,17 @@ class Shard:
         known = self.roster.by_number
         return {known[number].name for number in numbers.tolist() if number in known}
 
+    def _evict(self) -> None:
+        clicks_ms = int(self.tally.shared["clicks_ms"][0])
+        for slots, times_ms in self.join.evict(self.capacity, clicks_ms):
+            self.tally.note_evicted(slots, times_ms)
+
     def _configure(self, rules: Rules) -> None:
         if rules.defaults != self.rules.defaults:
             self.roster.set_defaults(rules.defaults)
             self._changed_names.update(self.roster.experiments)
         self.rules = rules
-        self.join.evict(self.capacity)
+        self._evict()
 
     def _declare(self, record: Declare) -> None:
         name = record.experiment

@@ -54,6 +54,13 @@ def _arm(name: str, field: str, help: str) -> Metric:
     return Metric(name, ("experiment", "arm"), series, help)
 
 
+def _gain(name: str, field: str, help: str) -> Metric:
+    def series(scrape: Scrape) -> Series:
+        return ((labels, getattr(arm.gain, field)) for labels, arm in scrape.arms if arm.gain)
+
+    return Metric(name, ("experiment", "arm"), series, help)
+
+
 def _experiment(name: str, read: Callable[[Decision], float | None], help: str) -> Metric:
     def series(scrape: Scrape) -> Series:
         return (({"experiment": each.experiment}, read(each)) for each in scrape.decisions)
@@ -125,6 +132,10 @@ CATALOGUE = (
     _arm("ucb_lower_bound", "lower", "Lower end of the interval around the mean."),
     _arm("ucb_upper_bound", "upper", "Upper end of the interval around the mean."),
     _arm("ucb_weight", "weight", "Share of traffic that the arm should get."),
+    _gain("ucb_gain_ratio", "estimate",
+          "Gain in reward per impression over the control: 0.1 is 10%."),
+    _gain("ucb_gain_lower_ratio", "lower", "Lower end of the interval around the gain."),
+    _gain("ucb_gain_upper_ratio", "upper", "Upper end of the interval around the gain."),
     Metric("ucb_best_arm", ("experiment", "arm"), _best_arms,
            "1 for the arm to serve next, otherwise 0."),
     Metric("ucb_winner", ("experiment", "arm"), _winners,
@@ -133,7 +144,7 @@ CATALOGUE = (
     _experiment("ucb_holdout_ratio", lambda d: d.holdout,
                 "Share of units that are served evenly."),
     _experiment("ucb_lift_ratio", lambda d: d.lift.estimate if d.lift else None,
-                "Gain in reward per impression over the holdout: 0.1 is 10%."),
+                "Lift in reward per impression over the holdout: 0.1 is 10%."),
     _experiment("ucb_lift_lower_ratio", lambda d: d.lift.lower if d.lift else None,
                 "Lower end of the interval around the lift."),
     _experiment("ucb_lift_upper_ratio", lambda d: d.lift.upper if d.lift else None,

@@ -47,6 +47,8 @@ class Declaration(Struct):
     min_weight: Share | None
     half_life_ms: Duration | None
     holdout: Share | None
+    control: str | None = None
+    max_reward: Annotated[float, Meta(gt=0)] | None = None
 
 
 class Watermark(Struct):

@@ -21,10 +21,10 @@ from consumer.core.decision import Decision
 from consumer.core.ids import hash_ids, salts
 from consumer.core.join.pending import slots_of
 from consumer.core.native import Table
-from consumer.stored import schema
+from consumer.stored import schema, statistics
 from consumer.stored.columns import StoredTable
 from consumer.stored.state import JoinDrops, State, StoredExperiment, StoredListing
-from consumer.stored.statistics import Statistics
+from consumer.stored.version_1_tally import upgraded_tally
 
 
 class _Array(Struct, array_like=True):
@@ -88,7 +88,9 @@ def snapshot_state(data: bytearray) -> tuple[State, Callable[[Table], None]]:
         version_1_salts={e.name: salt for e, salt in zip(old.experiments, old_salts, strict=True)},
         experiment_activity=_experiment_activity(old.experiment_activity.unpacked(), experiments),
         arm_activity=_arm_activity(old.arm_activity.unpacked(), experiments),
-        statistics=_statistics({name: array.unpacked() for name, array in old.tally.items()}),
+        statistics=statistics.store(
+            upgraded_tally({name: array.unpacked() for name, array in old.tally.items()})
+        ),
     )
     return state, _resalting(experiments, old.slot_count)
 
@@ -129,14 +131,6 @@ def _arm_activity(old: Table, experiments: list[StoredExperiment]) -> StoredTabl
         seen_at=old["marked_impressions"],
         in_play=old["in_play"],
     )
-
-
-def _statistics(tally: dict[str, NDArray[Any]]) -> Statistics:
-    def table(name: str) -> StoredTable:
-        own = (key for key in tally if key.startswith(f"{name}."))
-        return _table(**{key.partition(".")[2]: tally[key] for key in own})
-
-    return Statistics(table("arms"), table("experiments"), table("shard"))
 
 
 def _table(**columns: NDArray[Any]) -> StoredTable:

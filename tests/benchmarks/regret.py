@@ -1,6 +1,7 @@
 """Clicks lost against always serving the best arm, and how honest winners and bounds are.
 
-python -m tests.benchmarks.regret [PART ...] [--runs N] [--upworthy FILE.csv]
+python -m tests.benchmarks.regret [PART ...] [--runs N] [--policies NAME ...]
+    [--upworthy FILE.csv] [--yahoo FILE.csv]
 """
 
 import argparse
@@ -8,19 +9,22 @@ import csv
 from collections import defaultdict
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from pathlib import Path
+from timeit import repeat
 
 import numpy as np
 
+from consumer import Engine
 from tests.benchmarks.regret_loop import Case, Ours, play
-from tests.benchmarks.regret_peers import Even, InformedThompson, MabWiser, River, Thompson
+from tests.benchmarks.regret_peers import DiscountedThompson, Even, InformedThompson, MabWiser, River, Thompson
 
-UPWORTHY = Path(__file__).parents[3] / "shared" / "data" / "upworthy.csv"
 POLICIES = {
     "kl-ucb": Ours,
     "ucb1": partial(Ours, policy="ucb1"),
     "Thompson": Thompson,
-    "informed Thompson": InformedThompson,
+    "discounted": DiscountedThompson,
+    "informed": InformedThompson,
     "even": Even,
     "MABWiser": MabWiser,
     "River": River,
@@ -37,9 +41,18 @@ CASES = {
         delay=2_000,
         spans=((0, 10**6), (0, 40_000), (0, 10**6), (25_000, 10**6), (70_000, 10**6)),
     ),
-    "change of best arm": Case((0.03, 0.02, 0.01), reversed_at=50_000),
+    "change of best arm": Case((0.03, 0.02, 0.01), later=((0.01, 0.02, 0.03),)),
     "revenue": Case((0.01, 0.015, 0.02), order=200),
 }
+MILLION = Case((0.03, 0.02), length=10**6)
+CHANGES = {
+    "the best falls to 0": replace(MILLION, later=((0.0, 0.02),)),
+    "the best halves": replace(MILLION, later=((0.015, 0.02),)),
+    "the best slides": replace(MILLION, rates=(0.04, 0.03, 0.02), slide_to=(0.015, 0.03, 0.02)),
+    "both halve": replace(MILLION, later=((0.015, 0.01),)),
+    "the worse doubles": replace(MILLION, later=((0.03, 0.04),)),
+}
+DELAY = 20_000
 
 
 def held_out(path, runs):
@@ -58,60 +71,93 @@ def played(cases, make, first_seed=0):
         yield policy, play(case, policy, seed)
 
 
-def compare(label, cases, names):
-    cells = []
-    for name in names:
-        lost = np.array([result.regret for _, result in played(cases, POLICIES[name])])
-        error = lost.std() / np.sqrt(len(lost))
-        cells.append(f"{name} {lost.mean():.1f} ± {error:.1f} ({np.percentile(lost, 95):.0f})")
+def summary(lost):
+    error = np.std(lost) / np.sqrt(len(lost))
+    return f"{np.mean(lost):.1f} ± {error:.1f} ({np.percentile(lost, 95):.0f})"
+
+
+def regrets(cases, make):
+    return [result.regret for _, result in played(cases, make)]
+
+
+def compare(label, cases, args):
+    cells = (f"{name} {summary(regrets(cases, POLICIES[name]))}" for name in args.policies)
     print(f"{label}, {len(cases)} runs: {'; '.join(cells)}", flush=True)
 
 
 def upworthy(args):
-    for delay in (0, 20_000):
-        cases = [replace(case, delay=delay) for case in held_out(args.upworthy, args.runs)]
-        compare(f"delay {delay}, 100 a second", cases, list(POLICIES)[:5])
-        cases = [replace(case, per_second=10_000) for case in cases]
-        compare(f"delay {delay}, 10,000 a second", cases, ["kl-ucb"])
+    for delay in args.delays:
+        tests = [replace(case, delay=delay) for case in held_out(args.upworthy, args.runs)]
+        compare(f"delay {delay}", tests, args)
+        if "kl-ucb" in args.policies:
+            shared = regrets(tests, partial(Ours, engine=Engine()))
+            print(f"delay {delay}, all in one engine: {summary(shared)}", flush=True)
 
 
 def cases(args):
-    compare("Upworthy", held_out(args.upworthy, args.runs), POLICIES)
     for label, case in CASES.items():
-        compare(label, [case] * args.runs, POLICIES)
+        compare(label, [case] * args.runs, args)
 
 
-def starved(args):
-    sets = {
-        "Upworthy": held_out(args.upworthy, args.runs),
-        "1% and 1.2%": [CLOSE] * (args.runs // 2),
-    }
-    for label, usual in sets.items():
-        long = [replace(case, length=2_000_000, bad_start=20_000) for case in usual]
-        count = sum(result.late_share < 0.05 for _, result in played(long, Ours))
-        print(f"bad start, {label}: starved in {count} of {len(long)}", flush=True)
+def changes(args):
+    chosen = dict(CHANGES)
+    if args.yahoo:
+        first, *later = map(tuple, np.loadtxt(args.yahoo, delimiter=",", skiprows=1)[:, 1:])
+        chosen["Yahoo"] = Case(first, 100_000 * (1 + len(later)), later=tuple(later))
+    for delay in args.delays:
+        for label, case in chosen.items():
+            compare(f"{label}, delay {delay}", [replace(case, delay=delay)] * args.runs, args)
 
 
 def seasons(args):
-    for length, cycle in (200_000, 20_000), (200_000, 100_000), (10**6, 200_000), (10**6, 0):
-        case = replace(CLOSE, length=length, season=cycle)
-        runs = args.runs * 200_000 // length
-        compare(f"{length} with a cycle of {cycle}", [case] * runs, ["kl-ucb", "Thompson"])
+    for delay in args.delays:
+        for length, cycle in (200_000, 20_000), (200_000, 100_000), (10**6, 200_000), (10**6, 0):
+            case = replace(CLOSE, length=length, season=cycle, delay=delay)
+            runs = args.runs * 200_000 // length
+            compare(f"{length} with a cycle of {cycle}, delay {delay}", [case] * runs, args)
 
 
-def equal(args):
-    for i, (season, delay) in enumerate([(0, 0), (0, 20_000), (30_000, 0), (30_000, 20_000)]):
-        same = [Case((0.03,) * (2 + j % 2), season=season, delay=delay) for j in range(args.runs)]
-        ends = [(bool(p.winners), p.held) for p, _ in played(same, Ours, i * args.runs)]
-        false, held = np.sum(ends, axis=0)
-        bounds = "" if season else f", bounds held in {held}"
-        print(f"season {season}, delay {delay}: {false} false winners in {args.runs}{bounds}")
+def starved(args):
+    long = [replace(CLOSE, length=2_000_000, bad_start=20_000, batch=2_000)] * args.runs
+    count = sum(result.late_share < 0.05 for _, result in played(long, Ours))
+    print(f"bad start: starved in {count} of {len(long)}", flush=True)
+
+
+def revenue(args):
+    orders = Case((0.02, 0.03), length=200_000, order=50, order_spread=1.0)
+    for freak in None, 999_999, -999_999:
+        compare(f"an order of {freak}", [replace(orders, freak=freak)] * args.runs, args)
+
+
+def honesty(args):
+    """A third each of the runs have two equal arms, three, and three that differ."""
+    worlds = (0.03, 0.03), (0.03, 0.03, 0.03), (0.025, 0.03, 0.02)
+    for i, (delay, order, ids, season) in enumerate(
+        product(args.delays, (None, 50), (True, False), (0, 30_000))
+    ):
+        traffic = {"delay": delay, "order": order, "ids": ids, "season": season}
+        cases = [
+            Case(worlds[run % 3], batch=1_000, order_spread=1.0, **traffic)
+            for run in range(args.runs)
+        ]
+        false = gains = bounds = looks = 0
+        for ours, _ in played(cases, Ours, i * args.runs):
+            false += bool(ours.winners - ({1} if ours.case.rates == worlds[2] else set()))
+            gains += all(ours.gains_held())
+            bounds += all(ours.bounds_held())
+            looks += np.mean(ours.bounds_held()) / args.runs
+        print(
+            f"{traffic}, {args.runs} runs: {false} false winners; gains always held in {gains}; "
+            f"bounds always held in {bounds}, and at {looks:.1%} of decisions",
+            flush=True,
+        )
 
 
 def winners(args):
     floored = partial(Ours, min_weight=0.05)
     for case, make in [
         (replace(CLOSE, length=1_000_000, batch=5_000), floored),
+        (Case((0.02, 0.03), 500_000, batch=5_000, order=50, order_spread=1.0), floored),
         (Case((0.09, 0.03, 0.03)), Ours),
     ]:
         best = {int(np.argmax(case.rates))}
@@ -119,13 +165,30 @@ def winners(args):
         print(f"{case.rates}: the winner was named in {count} of {args.runs}", flush=True)
 
 
+def cost(_args):
+    for arms, season in (10, 0), (10, 30_000), (1_000, 0), (1_000, 30_000):
+        case = Case(tuple(np.linspace(0.02, 0.03, arms)), 400_000, batch=10_000, season=season)
+        for ids in True, False:
+            [(ours, _)] = played([replace(case, ids=ids)], Ours)
+            took_s = min(repeat(partial(ours.engine.decide, ours.name), number=10, repeat=30)) / 10
+            print(f"{arms} arms, season {season}, ids {ids}: {took_s * 1e6:.0f} µs a decision")
+
+
+PARTS = upworthy, cases, changes, seasons, starved, revenue, honesty, winners, cost
+
+
 def main():
-    parts = {part.__name__: part for part in (upworthy, cases, starved, seasons, equal, winners)}
+    parts = {part.__name__: part for part in PARTS}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))
-    parser.add_argument("--runs", type=int, default=200)
-    parser.add_argument("--upworthy", type=Path, default=UPWORTHY)
+    parser.add_argument("parts", nargs="+", choices=parts)
+    parser.add_argument("--runs", type=int, default=100)
+    parser.add_argument("--policies", nargs="+", choices=POLICIES, default=["kl-ucb", "Thompson"])
+    parser.add_argument("--delays", nargs="+", type=int, default=[0, DELAY])
+    parser.add_argument("--upworthy", type=Path, help="columns test_id, impressions and clicks")
+    parser.add_argument("--yahoo", type=Path, help="a row for each stretch: its number, then rates")
     args = parser.parse_args()
+    if "upworthy" in args.parts and not args.upworthy:
+        parser.error("the part upworthy needs --upworthy FILE")
     print("Regret is mean ± standard error (95th percentile).")
     for part in args.parts:
         parts[part](args)

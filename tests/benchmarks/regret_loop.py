@@ -16,11 +16,26 @@ class Case:
     batch: int = 500
     per_second: float = 100
     delay: float = 0  # the mean of an exponential
+    ids: bool = True
     season: int = 0  # the length of a ±50% cycle, which starts at a random phase
     bad_start: int = 0  # until then the best arm's rate is halved
-    reversed_at: int | None = None  # from then on the rates are in reverse order
+    later: tuple[tuple[float, ...], ...] = ()  # rates that follow, each for an equal stretch
+    slide_to: tuple[float, ...] | None = None  # the rates at the end, reached in a straight line
     spans: tuple[tuple[int, int], ...] | None = None  # when each arm comes and goes
     order: float | None = None  # a click's mean reward, which is then log-normal
+    order_spread: float = 0.5  # the standard deviation of its logarithm
+    freak: float | None = None  # the reward of the first click from some point in the first quarter
+
+    def rates_at(self, start, phase):
+        stages = (self.rates, *self.later)
+        rates = np.array(stages[start * len(stages) // self.length])
+        if self.slide_to:
+            rates += (self.slide_to - rates) * start / self.length
+        if start < self.bad_start:
+            rates[rates.argmax()] /= 2
+        if self.season:
+            rates *= 1 + np.sin(phase + 2 * np.pi * start / self.season) / 2
+        return rates
 
 
 @dataclass(frozen=True)
@@ -30,56 +45,79 @@ class Result:
 
 
 class Ours:
-    """The product. It is told nothing of the case but the arms in play."""
+    """The product. It is told nothing of the case but the arms in play.
 
-    def __init__(self, case, seed, **settings):
-        self.engine, self.settings, self.case = Engine(), settings, case
-        self.name = f"run-{seed}"
+    Runs that share an `engine` follow one another in time, by their seeds.
+    """
+
+    def __init__(self, case, seed, engine=None, **settings):
+        self.engine, self.settings, self.case = engine or Engine(), settings, case
+        self.name, self.start = f"run-{seed}", seed * case.length if engine else 0
         self.names = np.array([f"{a:03}" for a in range(len(case.rates))], object)
         self.active = None
-        self.winners, self.held = set(), True
+        self.decisions = []  # each with the true mean rewards at its time
 
-    def weights(self, active):
+    def weights(self, active, rates):
         if active is not self.active:
             self.active = active
             self.engine.declare(self.name, self.names[active], **self.settings)
         decision = self.engine.decide(self.name)
-        if decision.winner:
-            self.winners.add(int(decision.winner))
+        self.decisions.append((decision, rates * (self.case.order or 1)))
         weights = np.zeros(len(active))
         for arm in decision.arms:
-            a = int(arm.arm)
-            weights[a] = arm.weight
-            self.held &= not arm.impressions or arm.lower <= self.case.rates[a] <= arm.upper
+            weights[int(arm.arm)] = arm.weight
         return weights
 
     def learn(self, ids, shown, clicks):
-        step_ms = 1000 / self.case.per_second
-        times_ms = (ids * step_ms).astype(np.int64)
-        self.engine.impressions(self.name, self.names[shown], ids, times_ms)
-        times_ms = (clicks[:, 0] * step_ms).astype(np.int64)
-        self.engine.clicks(self.name, clicks[:, 1].astype(np.int64), times_ms, clicks[:, 3])
+        step_ms, with_ids = 1000 / self.case.per_second, self.case.ids
+        times_ms = ((self.start + ids) * step_ms).astype(np.int64)
+        self.engine.impressions(self.name, self.names[shown], ids if with_ids else None, times_ms)
+        times_ms = ((self.start + clicks[:, 0]) * step_ms).astype(np.int64)
+        clicked, arms = clicks[:, 1].astype(np.int64), self.names[clicks[:, 2].astype(int)]
+        source = {"ids": clicked} if with_ids else {"arms": arms}
+        self.engine.clicks(self.name, times_ms=times_ms, rewards=clicks[:, 3], **source)
+
+    @property
+    def winners(self):
+        return {int(decision.winner) for decision, _ in self.decisions if decision.winner}
+
+    def bounds_held(self):
+        """At each decision since the first reward, whether they held every arm's mean just then."""
+        return [
+            all(a.lower <= means[int(a.arm)] <= a.upper for a in decision.arms if a.impressions)
+            for decision, means in self.decisions
+            if any(arm.clicks for arm in decision.arms)
+        ]
+
+    def gains_held(self):
+        return [
+            all(_holds(a.gain, means[int(a.arm)] / means[0] - 1) for a in decision.arms if a.gain)
+            for decision, means in self.decisions
+        ]
+
+
+def _holds(gain, truth):
+    return (gain.lower is None or gain.lower <= truth) and (
+        gain.upper is None or truth <= gain.upper
+    )
 
 
 def play(case, policy, seed):
     """On one seed, all policies meet the same people. A click is (time, id, arm, reward)."""
-    people, chance = np.random.default_rng(seed).spawn(2)
-    phase, usual = people.uniform(0, 2 * np.pi), np.array(case.rates)
-    active, waiting = np.ones(len(usual), bool), np.zeros((0, 4))
+    people, chance, mishap = np.random.default_rng(seed).spawn(3)
+    phase, best = people.uniform(0, 2 * np.pi), np.argmax(case.rates)
+    freak_at = mishap.integers(case.length // 4) * mishap.integers(2) if case.freak else np.inf
+    active, waiting = np.ones(len(case.rates), bool), np.zeros((0, 4))
     regret = late = 0.0
     for start in range(0, case.length, case.batch):
-        rates = usual[::-1] if case.reversed_at and start >= case.reversed_at else usual
-        if start < case.bad_start:
-            rates = np.where(np.arange(len(usual)) == usual.argmax(), usual / 2, usual)
-        if case.season:
-            rates = rates * (1 + np.sin(phase + 2 * np.pi * start / case.season) / 2)
+        rates = case.rates_at(start, phase)
         if case.spans:
-            now = np.array([come <= start < go for come, go in case.spans])
+            now = np.array([first <= start < last for first, last in case.spans])
             active = active if (now == active).all() else now
-        weights = policy.weights(active)
+        weights = policy.weights(active, rates)
         weights /= weights.sum()
         regret += case.batch * (rates[active].max() - weights @ rates)
-        late += weights[usual.argmax()] * (start >= 0.9 * case.length)
+        late += weights[best] * (start >= 0.9 * case.length)
 
         ids = np.arange(start, start + case.batch)
         serving, appetite = people.random((2, case.batch))
@@ -89,7 +127,10 @@ def play(case, policy, seed):
         made[:, 0] = ids[hit] + chance.exponential(case.delay, len(hit))
         made[:, 1], made[:, 2] = ids[hit], shown[hit]
         if case.order:
-            made[:, 3] = case.order * chance.lognormal(-0.125, 0.5, len(hit))
+            spread = case.order_spread
+            made[:, 3] = case.order * chance.lognormal(-(spread**2) / 2, spread, len(hit))
+        if start >= freak_at and len(hit):
+            made[0, 3], freak_at = case.freak, np.inf
         if case.delay:
             waiting = np.concatenate([waiting, made])
             due = waiting[:, 0] < start + case.batch

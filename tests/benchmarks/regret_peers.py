@@ -10,7 +10,7 @@ class Even:
         self.case, self.random = case, np.random.default_rng([seed, 1])
         self.shown, self.reward, self.unripe = np.zeros((3, len(case.rates)))
 
-    def weights(self, active):
+    def weights(self, active, _rates):
         return active.astype(float)
 
     def learn(self, ids, shown, clicks):
@@ -31,9 +31,19 @@ class Thompson(Even):
     def posterior(self):
         return 1 + self.reward, 1 + np.maximum(self.shown - self.reward, 0)
 
-    def weights(self, active):
+    def weights(self, active, _rates):
         draws = self.random.beta(*self.posterior(), (DRAWS, len(active)))
         return np.bincount((draws - ~active).argmax(axis=1), minlength=len(active)).astype(float)
+
+
+class DiscountedThompson(Thompson):
+    """Its counts halve in a tenth of the run, whose length it is told."""
+
+    def learn(self, ids, shown, clicks):
+        kept = 0.5 ** (10 * self.case.batch / self.case.length)
+        self.shown *= kept
+        self.reward *= kept
+        super().learn(ids, shown, clicks)
 
 
 class InformedThompson(Thompson):
@@ -56,7 +66,7 @@ class _Library(Even):
         # Their radius is meant for rewards that fill 0 to 1: shrink it to these rewards' scatter.
         self.scale = 0.4 * float(np.sqrt(np.mean(case.rates)))
 
-    def weights(self, active):
+    def weights(self, active, _rates):
         untried = active & (self.shown == 0)
         if untried.any():
             return untried.astype(float)

@@ -110,8 +110,12 @@ class Join:
         for run in self.clicks.oldest(SPARE_ENTRIES):
             self._give_up(run, run["due_s"] < now_ms // 1000)
 
-    def evict(self, limit: int) -> None:
-        """Drop the oldest entries, of either kind, until `limit` are left."""
+    def evict(self, limit: int, now_ms: int) -> list[tuple[NDArray[np.int64], NDArray[np.int64]]]:
+        """Drop the oldest entries, of either kind, until `limit` are left.
+
+        Gives the slots and times of the impressions that were not yet due, in runs.
+        """
+        early = []
         while (excess := min(len(self) - limit, 1 << 16)) > 0:
             dues = [run["due_s"] for run in self.impressions.oldest(excess)]
             impressions = sum(map(len, dues))
@@ -119,10 +123,14 @@ class Join:
             earliest = np.argsort(np.concatenate(dues), kind="stable")[:excess]
             clicks = int(np.count_nonzero(earliest >= impressions))
             before = self.pending
-            self.impressions.pop(excess - clicks)
+            for run in self.impressions.pop(excess - clicks):
+                lost = run[(run["packed"] & GONE == 0) & (run["due_s"] >= now_ms // 1000)]
+                times_ms = lost["packed"] >> _TIME_SHIFT & (1 << 64 - _TIME_SHIFT) - 1
+                early.append((slots_of(lost), times_ms))
             for run in self.clicks.pop(clicks):
                 self._give_up(run)
             self.evicted += before - self.pending
+        return early
 
     def _give_up(self, clicks: Table, due: NDArray[np.bool_] | bool = True) -> None:
         unmatched = due & (clicks["packed"] & (GONE | _LATE | _GIVEN_UP) == 0)

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from consumer.core.events import Table
-from consumer.core.jit import kernel
+from consumer.core.native import Table
+from consumer.core.native.jit import kernel
 from consumer.core.stats import tuning
 from consumer.core.stats.allocate import is_silent
 from consumer.core.stats.estimate import estimate, estimate_recent

@@ -11,7 +11,7 @@ median, and the tally books them afresh as each one arrives.
 
 import math
 
-from consumer.core.jit import kernel
+from consumer.core.native.jit import kernel
 from consumer.core.stats import tuning
 from consumer.core.stats.records import FIRST_REWARDS, Record
 

@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from consumer.core.jit import kernel
+from consumer.core.native.jit import kernel
 from consumer.core.stats import tuning
 from consumer.core.stats.divergence import split_evidence
 from consumer.core.stats.history import History, total

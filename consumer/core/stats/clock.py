@@ -9,7 +9,7 @@ a pause, the range follows within some 700 impressions.
 
 import numpy as np
 
-from consumer.core.jit import kernel
+from consumer.core.native.jit import kernel
 from consumer.core.stats.records import CLOCK_SAMPLES, Record
 
 STRIDE = 64  # impressions to a sample, once there are enough

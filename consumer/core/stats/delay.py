@@ -13,7 +13,7 @@ import math
 import numpy as np
 
 from consumer.core.experiment import HOUR_MS
-from consumer.core.jit import kernel
+from consumer.core.native.jit import kernel
 from consumer.core.stats import tuning
 from consumer.core.stats.records import DELAY_BINS, NEVER, Floats, Record
 

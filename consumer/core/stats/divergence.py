@@ -5,7 +5,7 @@ Both are in nats of Kullback-Leibler divergence, as in Garivier and Cappé's KL-
 
 import math
 
-from consumer.core.jit import kernel
+from consumer.core.native.jit import kernel
 
 NEARLY_ONE = 1 - 1e-12
 # A Poisson count is a binomial one of very many trials: this many for each of its clicks.

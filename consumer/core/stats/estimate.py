@@ -20,7 +20,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from consumer.core.jit import kernel
+from consumer.core.native.jit import kernel
 from consumer.core.stats import tuning
 from consumer.core.stats.changes import find_stretches
 from consumer.core.stats.divergence import split_evidence

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from consumer.core.events import Table
-from consumer.core.jit import kernel
+from consumer.core.native import Table
+from consumer.core.native.jit import kernel
 from consumer.core.stats.delay import counted_until, ripeness
 from consumer.core.stats.lag import lagged_exposure
 from consumer.core.stats.noise import Noise, measure_noise

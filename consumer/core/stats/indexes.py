@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from consumer.core.ids import mix
-from consumer.core.jit import kernel
+from consumer.core.native.jit import kernel
 from consumer.core.stats import tuning
 from consumer.core.stats.divergence import highest_count
 from consumer.core.stats.records import Floats

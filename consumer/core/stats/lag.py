@@ -10,8 +10,8 @@ import math
 
 import numpy as np
 
-from consumer.core.events import Table
-from consumer.core.jit import kernel
+from consumer.core.native import Table
+from consumer.core.native.jit import kernel
 from consumer.core.stats import tuning
 from consumer.core.stats.delay import elapsed
 from consumer.core.stats.records import Floats, Integers, Record

@@ -15,8 +15,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from consumer.core.events import UNIT_BUCKETS, Table
-from consumer.core.jit import kernel
+from consumer.core.events import UNIT_BUCKETS
+from consumer.core.native import Table
+from consumer.core.native.jit import kernel
 from consumer.core.stats import tuning
 from consumer.core.stats.records import Floats, Integers, Record
 

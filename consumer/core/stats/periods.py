@@ -15,9 +15,9 @@ import math
 
 import numpy as np
 
-from consumer.core.events import Table
+from consumer.core.native import Table
 from consumer.core.experiment import HOUR_MS
-from consumer.core.jit import kernel
+from consumer.core.native.jit import kernel
 from consumer.core.stats import tuning
 from consumer.core.stats.clock import SPAN
 from consumer.core.stats.history import History

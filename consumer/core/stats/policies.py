@@ -5,7 +5,7 @@ from typing import Protocol
 
 import numpy as np
 
-from consumer.core.jit import kernel
+from consumer.core.native.jit import kernel
 from consumer.core.stats.allocate import allocate
 from consumer.core.stats.assess import (
     DISPERSION,

@@ -10,7 +10,7 @@ import math
 
 import numpy as np
 
-from consumer.core.jit import kernel
+from consumer.core.native.jit import kernel
 from consumer.core.stats import tuning
 from consumer.core.stats.history import History, total
 from consumer.core.stats.records import Floats, Record

@@ -32,6 +32,7 @@ ARM = np.dtype(
         ("reward", "f8"),
         ("squares", "f8"),  # of each impression's total reward
         ("largest", "f8"),  # the size of the largest such total
+        ("first_ms", "i8"),  # the time of its earliest impression
         ("evicted", "i8"),  # impressions forgotten while their clicks could still come
         ("sibling", "i8"),  # the slot of the experiment's next arm, or NOBODY
         ("shown", "f8", PERIODS),

@@ -11,7 +11,7 @@ shared some number of clicks, and the interval is the binomial one for the first
 
 import math
 
-from consumer.core.jit import kernel
+from consumer.core.native.jit import kernel
 from consumer.core.stats import tuning
 from consumer.core.stats.divergence import highest_count, highest_share, lowest_count, lowest_share
 from consumer.core.stats.estimate import Estimates

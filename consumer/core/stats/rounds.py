@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from consumer.core.jit import kernel
+from consumer.core.native.jit import kernel
 from consumer.core.stats import tuning
 from consumer.core.stats.caps import LARGEST_CAP, clip
 from consumer.core.stats.history import total

@@ -5,16 +5,15 @@ Each outcome is added to its arm's totals, which are exact, and to one of the ex
 
 import math
 import sys
-from collections.abc import Mapping
-from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from consumer.core.events import CLICK, FURTHER, HOLDOUT, NO_DELAY, WITHDRAWN, Table
+from consumer.core.events import CLICK, FURTHER, HOLDOUT, NO_DELAY, WITHDRAWN
+from consumer.core.native import Table
 from consumer.core.experiment import Config
-from consumer.core.growth import grown
-from consumer.core.jit import kernel
+from consumer.core.native.growth import grown
+from consumer.core.native.jit import kernel
 from consumer.core.stats.caps import clip, current_cap
 from consumer.core.stats.clock import plausible_times, take_sample
 from consumer.core.stats.delay import delay_bin
@@ -29,6 +28,7 @@ from consumer.core.stats.records import (
     NOBODY,
     PERIODS,
     SHARED,
+    Integers,
     Record,
 )
 
@@ -83,33 +83,17 @@ class Tally:
     def add(self, outcomes: Table) -> None:
         add_outcomes(self.arms, self.experiments, self.shared, outcomes)
 
-    def note_evicted(self, slots: NDArray[np.integer]) -> None:
-        """One slot for each impression that was forgotten while its click could still come."""
-        np.add.at(self.arms["evicted"], slots, 1)
+    def note_evicted(self, slots: Integers, times_ms: Integers) -> None:
+        """Count impressions that were forgotten while their clicks could still come."""
+        # Those of a deleted experiment must not be blamed on the arm that took over their slot.
+        own = (self.impressions[slots] > 0) & (times_ms >= self.arms["first_ms"][slots])
+        np.add.at(self.arms["evicted"], slots[own], 1)
 
     def advance(self, impressions_ms: int | None, clicks_ms: int | None) -> None:
         """Note how far in event time each side has been read on every partition."""
         shared = self.shared[0]
         shared["impressions_ms"] = NEVER if impressions_ms is None else impressions_ms
         shared["clicks_ms"] = NEVER if clicks_ms is None else clicks_ms
-
-    def state(self) -> dict[str, NDArray[Any]]:
-        return {
-            f"{name}.{field}": table[field].copy()
-            for name, table in vars(self).items()
-            for field in table.dtype.names
-        }
-
-    @classmethod
-    def from_state(cls, state: Mapping[str, NDArray[Any]]) -> Self:
-        tally = cls()
-        for name, empty in vars(tally).items():
-            fields = {field: state[f"{name}.{field}"] for field in empty.dtype.names}
-            table = np.zeros(max(map(len, fields.values())), empty.dtype)
-            for field, values in fields.items():
-                table[field] = values
-            setattr(tally, name, table)
-        return tally
 
 
 @kernel
@@ -157,6 +141,8 @@ def add_outcomes(
             experiment["end_ms"][experiment["periods"] - 1] = time_ms
 
         arm, period = arms[outcome["slot"]], period_at(experiment, time_ms)
+        if not arm["impressions"] or time_ms < arm["first_ms"]:
+            arm["first_ms"] = time_ms
         arm["impressions"] += 1
         arm["shown"][period] += 1
         experiment["impressions"] += 1

@@ -48,7 +48,12 @@ class Engine:
         arm_timeout: str = "1h",
         max_pending: int = Rules().max_pending,
     ) -> None:
-        table = {"arms": ["control"], "policy": policy, "exploration": exploration, "window": window}
+        table = {
+            "arms": ["control"],
+            "policy": policy,
+            "exploration": exploration,
+            "window": window,
+        }
         if max_pending < 1:
             raise InputError("max_pending must be at least 1")
         defaults = declaration("Engine", table).over(Config())

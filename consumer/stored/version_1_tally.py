@@ -45,7 +45,8 @@ def upgraded_tally(old: Mapping[str, Table]) -> Tally:
         tally.shared[field] = old[f"shard.{field}"]
 
     for number in np.flatnonzero(old["experiments.newest"]).tolist():
-        experiment, slots = tally.experiments[number], []
+        experiment = tally.experiments[number]
+        slots: list[int] = []
         slot = experiment["first_arm"]
         while slot != NOBODY and len(slots) < experiment["arm_count"]:
             slots.append(slot)

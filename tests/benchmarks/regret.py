@@ -17,7 +17,14 @@ import numpy as np
 
 from consumer import Engine
 from tests.benchmarks.regret_loop import Case, Ours, play
-from tests.benchmarks.regret_peers import DiscountedThompson, Even, InformedThompson, MabWiser, River, Thompson
+from tests.benchmarks.regret_peers import (
+    DiscountedThompson,
+    Even,
+    InformedThompson,
+    MabWiser,
+    River,
+    Thompson,
+)
 
 POLICIES = {
     "kl-ucb": Ours,

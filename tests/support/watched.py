@@ -1,6 +1,6 @@
 """A worker that a test moves by hand, for the monitor to show."""
 
-from consumer.core.decision import ArmDecision, Decision, Lift
+from consumer.core.decision import ArmDecision, Decision, Gain, Lift
 from consumer.monitor.view import ShardView, View
 
 AWKWARD_NAMES = [
@@ -36,12 +36,13 @@ class FakeWorker:
         return self.decisions
 
 
-def arm(name, impressions=1000, clicks=50, weight=0.5):
+def arm(name, impressions=1000, clicks=50, weight=0.5, gain=None):
     if not impressions:
         return ArmDecision(name, 0, 0, 0.0, None, None, None, None, weight)
     mean = clicks / impressions
     bounds = mean * 0.8, mean * 1.25
-    return ArmDecision(name, impressions, clicks, float(clicks), mean, *bounds, bounds[1], weight)
+    counts = impressions, clicks, float(clicks)
+    return ArmDecision(name, *counts, mean, *bounds, bounds[1], weight, gain)
 
 
 def decision(experiment, arms=2, **fields):
@@ -64,5 +65,6 @@ def busy_worker():
     """One that has a value for every metric."""
     shard = ShardView(None, lag=3, stream_time_ms=1_800_000_000_000, dropped={"malformed": 12})
     banner = decision("banner", winner="arm-0001", holdout=0.05, lift=Lift(0.41, 0.2, 0.66))
-    awkward = (decision(name, [arm(name)]) for name in AWKWARD_NAMES)
+    gain = Gain(0.1, -0.05, 0.3)
+    awkward = (decision(name, [arm(name, gain=gain)]) for name in AWKWARD_NAMES)
     return FakeWorker(banner, *awkward, view=View(shards={0: shard}, lag={("clicks", 0): 7}))

@@ -10,5 +10,6 @@ A decision is then worked out afresh from those counts, and changes none of them
 3. `allocate` turns the estimates into upper bounds, and those into shares of traffic.
 4. `report` gives the bounds, gains and winner that people read; `lift` compares the holdout.
 
-`assess` runs all but the third, `policies` add it, and `policy` writes the decision. Every constant that was chosen by trial is in `tuning`.
+`assess` runs all but the third, `policies` add it, and `policy` writes the decision.
+Every constant that was chosen by trial is in `tuning`.
 """

@@ -41,9 +41,13 @@ def allocate(
     sharpness = math.sqrt(clicks / tuning.SHARPNESS_CLICKS)
     sharpness = min(max(sharpness, tuning.LEAST_SHARPNESS), tuning.MOST_SHARPNESS)
     shares = chances_of_highest_bound(rates, impressions, sharpness)
-    recent_shares = chances_of_highest_bound(recent_rates, recent_impressions, sharpness * tuning.RECENT_SHARPNESS)
+    recent_shares = chances_of_highest_bound(
+        recent_rates, recent_impressions, sharpness * tuning.RECENT_SHARPNESS
+    )
     for a in range(count):
-        shares[a] += (tuning.RECENT_SHARE + unrest * tuning.UNREST_SHARE) * (recent_shares[a] - shares[a])
+        shares[a] += (tuning.RECENT_SHARE + unrest * tuning.UNREST_SHARE) * (
+            recent_shares[a] - shares[a]
+        )
         shortfall = max(1 - rates[a] / top, 1e-9)
         watch = min(tuning.WATCH_COST / shortfall, tuning.MOST_WATCH_SHARE) / max(count - 1, 1)
         shares[a] = max(shares[a], watch)

@@ -10,7 +10,7 @@ from consumer.core.stats import tuning
 from consumer.core.stats.allocate import is_silent
 from consumer.core.stats.estimate import estimate, estimate_recent
 from consumer.core.stats.history import read_history
-from consumer.core.stats.records import NOBODY, Flags, Floats, Integers
+from consumer.core.stats.records import NOBODY, ZERO, Flags, Floats, Integers
 from consumer.core.stats.report import beats_all, bounds, gain, rate_ratio
 
 # The table's rows. A policy fills in INDEX and WEIGHT.
@@ -47,7 +47,7 @@ def assess(
     estimates, noise = estimate(history, shared), history.noise
     recent_rates, recent_impressions = estimate_recent(history, shared)
 
-    rivals, evicted, leader = np.int64(0), 0, np.int64(NOBODY)
+    rivals, evicted, leader = ZERO, 0, ZERO + NOBODY
     for a in range(len(slots)):
         rivals += active[a]
     for a, slot in enumerate(slots):

@@ -26,7 +26,7 @@ from consumer.core.stats.changes import find_stretches
 from consumer.core.stats.divergence import split_evidence
 from consumer.core.stats.history import History, total
 from consumer.core.stats.prior import add_prior, usual
-from consumer.core.stats.records import Floats, Integers, Record
+from consumer.core.stats.records import ZERO, Floats, Integers, Record
 
 STEADY, LEVEL, ARM, UPHEAVAL = range(4)
 SOME_CLICKS = 0.5  # imagined at a cut, so that an arm without clicks has a rate
@@ -51,7 +51,7 @@ def estimate(history: History, shared: Record) -> Estimates:
     clicks, exposure = np.zeros(count), np.zeros(count)
     new_clicks, new_exposure = np.zeros(count), np.zeros(count)
     since = np.zeros((3, count), np.int64)
-    ends, start = find_stretches(history), np.int64(0)
+    ends, start = find_stretches(history), ZERO
     turns, last_move, rises, falls, lowest, highest = 0.0, 0.0, 0.0, 0.0, 1.0, 1.0
     unrest = 0.0
     while start < periods:
@@ -85,7 +85,16 @@ def estimate(history: History, shared: Record) -> Estimates:
     rates = add_prior(clicks, exposure, usual_rate / history.noise.dispersion, usual_variance)
     if min(rises, falls) < 0.5:
         lowest = highest = 1.0
-    return Estimates(rates, exposure, since[0], since[1], since[2], lowest, highest, unrest * max(1 - turns / tuning.TURNS, 0.0))
+    return Estimates(
+        rates,
+        exposure,
+        since[0],
+        since[1],
+        since[2],
+        lowest,
+        highest,
+        unrest * max(1 - turns / tuning.TURNS, 0.0),
+    )
 
 
 @kernel
@@ -126,7 +135,7 @@ def _cross_cut(
     clicks: Floats, exposure: Floats, new_clicks: Floats, new_exposure: Floats, turns: float
 ) -> _Cut:
     """Add a stretch to `clicks` and `exposure`. `turns` is how often the level has turned."""
-    count, first = len(clicks), np.int64(0)
+    count, first = len(clicks), ZERO
     pooled = (total(clicks, first, count) + SOME_CLICKS) / (total(exposure, first, count) + 1)
     for a in range(count):
         if exposure[a]:

@@ -37,9 +37,7 @@ class History(NamedTuple):
 
 
 @kernel
-def read_history(
-    arms: Table, experiment: Record, shared: Record, slots: Integers
-) -> History:
+def read_history(arms: Table, experiment: Record, shared: Record, slots: Integers) -> History:
     count, periods = len(slots), experiment["periods"]
     noise = measure_noise(arms, experiment, slots)
     now_ms, sure_ms = counted_until(experiment, shared)

@@ -61,7 +61,8 @@ def poisson_scale(
     variances = np.zeros(len(shown))
     all_shown = all_earned = scatter = lowest = 0.0
     for a, impressions in enumerate(shown):
-        if impressions:
+        if impressions or squares[a]:  # a click without an id may come before any impression
+            impressions = max(impressions, 1.0)
             mean, mean_square = earned[a] / impressions, squares[a] / impressions
             # A few rewards can agree by chance, so imagine one more as far out as 0 is.
             variances[a] = max(mean_square - mean**2, 0.0) + mean_square / impressions

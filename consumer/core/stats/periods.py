@@ -15,8 +15,8 @@ import math
 
 import numpy as np
 
-from consumer.core.native import Table
 from consumer.core.experiment import HOUR_MS
+from consumer.core.native import Table
 from consumer.core.native.jit import kernel
 from consumer.core.stats import tuning
 from consumer.core.stats.clock import SPAN

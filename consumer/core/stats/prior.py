@@ -13,7 +13,7 @@ import numpy as np
 from consumer.core.native.jit import kernel
 from consumer.core.stats import tuning
 from consumer.core.stats.history import History, total
-from consumer.core.stats.records import Floats, Record
+from consumer.core.stats.records import ZERO, Floats, Record
 
 
 @kernel
@@ -29,7 +29,7 @@ def add_prior(clicks: Floats, exposure: Floats, usual_rate: float, usual_varianc
     """Each arm's rate under a Gamma prior, whose imagined impressions are added to `exposure`."""
     rate, variances, arms = _fit(clicks, exposure, usual_variance)
     if usual_rate:
-        all_clicks = total(clicks, np.int64(0), len(clicks))
+        all_clicks = total(clicks, ZERO, len(clicks))
         trust = tuning.USUAL_RATE_CLICKS / (tuning.USUAL_RATE_CLICKS + all_clicks)
         rate *= min(max(usual_rate / rate, 0.1), 10.0) ** trust
     worth = tuning.USUAL_SPREAD_ARMS
@@ -45,7 +45,7 @@ def add_prior(clicks: Floats, exposure: Floats, usual_rate: float, usual_varianc
 @kernel
 def teach(experiment: Record, shared: Record, history: History) -> None:
     """Add the experiment's rate and spread to the usual ones, once it has the clicks to tell."""
-    count, first, periods = len(history.clicks), np.int64(0), len(history.ripe)
+    count, first, periods = len(history.clicks), ZERO, len(history.ripe)
     clicks, exposure = np.zeros(count), np.zeros(count)
     for a in range(count):
         clicks[a] = total(history.clicks[a], first, periods)
@@ -71,7 +71,7 @@ def _fit(clicks: Floats, exposure: Floats, variance: float) -> tuple[float, floa
 
     `variance` is a guess, which says how far each arm's own counts can be relied on.
     """
-    count, first = len(clicks), np.int64(0)
+    count, first = len(clicks), ZERO
     pooled = (total(clicks, first, count) + 0.5) / (total(exposure, first, count) + 1)
     weighted_clicks, weighted_exposure = 0.5, 0.5 / pooled
     for a in range(count):

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from consumer.core.events import CLICK, FURTHER, HOLDOUT, NO_DELAY, WITHDRAWN
-from consumer.core.native import Table
 from consumer.core.experiment import Config
+from consumer.core.native import Table
 from consumer.core.native.growth import grown
 from consumer.core.native.jit import kernel
 from consumer.core.stats.caps import clip, current_cap
@@ -28,6 +28,7 @@ from consumer.core.stats.records import (
     NOBODY,
     PERIODS,
     SHARED,
+    ZERO,
     Integers,
     Record,
 )
@@ -105,9 +106,7 @@ def _link(arms: Table, experiments: Table, number: int, slot: int) -> None:
 
 
 @kernel
-def add_outcomes(
-    arms: Table, experiments: Table, shared_table: Table, outcomes: Table
-) -> None:
+def add_outcomes(arms: Table, experiments: Table, shared_table: Table, outcomes: Table) -> None:
     shared = shared_table[0]
     for outcome in outcomes:
         experiment, time_ms = experiments[outcome["experiment"]], outcome["time_ms"]
@@ -212,7 +211,7 @@ def _add_reward(arms: Table, experiment: Record, outcome: Record) -> None:
         return
     experiment["graded"] |= after != 0 and after != 1
 
-    slot, bucket = np.int64(outcome["slot"]), np.int64(outcome["bucket"])
+    slot, bucket = ZERO + outcome["slot"], ZERO + outcome["bucket"]
     newest = experiment["sizes"]
     experiment["sizes"] += 1
     if newest >= FIRST_REWARDS:

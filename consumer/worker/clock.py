@@ -11,5 +11,9 @@ class Clock:
     def elapsed_s(self) -> float:
         return time.monotonic()
 
+    def cpu_s(self) -> float:
+        """Of the calling thread."""
+        return time.thread_time()
+
     def nonce(self) -> str:
         return secrets.token_hex(8)

@@ -26,10 +26,12 @@ class _Outage:
 
 
 class Loop(threading.Thread):
+    """`step` does a little work, and returns how long to rest before the next."""
+
     def __init__(
         self,
         name: str,
-        step: Callable[[], object],
+        step: Callable[[], float],
         close: Callable[[], None],
         stop: threading.Event,
     ) -> None:
@@ -58,7 +60,7 @@ class Loop(threading.Thread):
     def _turn(self) -> None:
         self._turned_s = time.monotonic()
         try:
-            self._step()
+            rest_s = self._step()
         except UnavailableError as error:
             self.waiting_for = str(error)
             self._report(self.waiting_for)
@@ -68,6 +70,8 @@ class Loop(threading.Thread):
         if (outage := self._outage) and self._turned_s - outage.failed_s > _CALM_S:
             log.info("%s: running again after %.0f s", self.name, outage.failed_s - outage.began_s)
             self._outage = None
+        if rest_s:
+            self._stopping.wait(rest_s)
 
     def _report(self, cause: str) -> None:
         outage = self._outage = self._outage or _Outage(self._turned_s)

@@ -9,7 +9,6 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable
 
 from consumer.core.native import jit
 from consumer.kafka.cluster import KafkaCluster
@@ -18,16 +17,12 @@ from consumer.monitor.http import serve
 from consumer.monitor.view import View
 from consumer.settings import Settings
 from consumer.worker.clock import Clock
-from consumer.worker.ingest.batching import ENOUGH_ROWS
 from consumer.worker.loop import Loop
 from consumer.worker.warm import warm_up
 from consumer.worker.worker import Worker
 
 log = logging.getLogger(__name__)
 
-# Back to back, small fetches would fill the GIL, and everything would wait longer.
-_REST_PER_WORK = 2.0
-_LONGEST_REST_S = 0.025
 _SHUTDOWN_S = 5.0  # nothing is lost by not waiting, so an outage does not hold up an exit
 
 
@@ -38,8 +33,8 @@ class _Threaded(Worker):
         self.warm = False
         self.loops = [
             Loop("decide", self._warm_then_decide, self.close_decide, self.stop),
-            Loop("ingest", self._resting(self.step_ingest, 0.02), self.close_ingest, self.stop),
-            Loop("feed", self._resting(self.step_feed, 0.2), self.close_feed, self.stop),
+            Loop("ingest", self.step_ingest, self.close_ingest, self.stop),
+            Loop("feed", self.step_feed, self.close_feed, self.stop),
         ]
 
     def view(self) -> View:
@@ -51,18 +46,12 @@ class _Threaded(Worker):
             waiting_for=view.waiting_for and (self.loops[0].waiting_for or view.waiting_for),
         )
 
-    def step_ingest(self) -> bool:
-        ingest, began_s = self.ingest, time.thread_time()
-        read = ingest.records_read if ingest else 0
-        stepped = super().step_ingest()
-        if ingest and ingest.records_read - read < ENOUGH_ROWS:
-            time.sleep(min(_REST_PER_WORK * (time.thread_time() - began_s), _LONGEST_REST_S))
-        return stepped
+    def _warm_then_decide(self) -> float:
+        if not self.warm:
+            self._warm_up()
+        return 0.0 if self.stop.is_set() else self.step_decide()
 
-    def _warm_then_decide(self) -> None:
-        if self.warm:
-            self.step_decide()
-            return
+    def _warm_up(self) -> None:
         log.info("loading compiled code; the first start on a machine takes up to a minute")
         if jit.uncached:
             log.warning(
@@ -72,9 +61,6 @@ class _Threaded(Worker):
         warm_up()
         gc.freeze()  # Numba's many objects would make every full collection slow
         self.warm = True
-
-    def _resting(self, step: Callable[[], bool], rest_s: float) -> Callable[[], object]:
-        return lambda: step() or self.stop.wait(rest_s)
 
 
 def run(settings: Settings) -> None:

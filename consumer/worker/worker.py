@@ -14,9 +14,12 @@ from consumer.worker.clock import Clock
 from consumer.worker.decide.stage import Decide
 from consumer.worker.ingest.stage import Ingest
 
+_STARTING_REST_S = 0.02  # between looks at whether decide is far enough for another stage to begin
+_FEED_REST_S = 0.2  # once the feed has caught up, reading less often is cheaper
+
 
 class Worker:
-    """Each `step_*` method may have a thread of its own. False asks that thread to rest."""
+    """Each `step_*` method may have a thread of its own. It returns how long to rest."""
 
     def __init__(self, cluster: Cluster, settings: Settings, clock: Clock) -> None:
         self.decide: Decide | None = None
@@ -25,33 +28,28 @@ class Worker:
         self._cluster, self._settings, self._clock = cluster, settings, clock
         self._charter: Charter | None = None
 
-    def step_decide(self) -> bool:
+    def step_decide(self) -> float:
         if self.decide is None:
             self._charter = self._charter or open_topics(self._cluster, self._settings)
             self.decide = Decide(self._cluster, self._settings, self._charter, self._clock)
-        if self.ingest:
-            has_backlog = self._clock.elapsed_s() < self.ingest.backlog_until_s
-            self.decide.publisher.limiter.has_backlog = has_backlog
         self.decide.step(self._feed.decisions if self._feed and self._feed.caught_up else None)
-        return True
+        return 0.0
 
-    def step_ingest(self) -> bool:
+    def step_ingest(self) -> float:
         if not (self._charter and self.decide and self.decide.started):
-            return False
+            return _STARTING_REST_S
         if self.ingest is None:
             self.ingest = Ingest(self._cluster, self._settings, self._charter, self._clock)
-        self.ingest.step()
-        return True
+        return self.ingest.step()
 
-    def step_feed(self) -> bool:
-        """Returns True only while it is catching up: after that, reading less often is cheaper."""
+    def step_feed(self) -> float:
         if self.decide is None:
-            return False
+            return _STARTING_REST_S
         if self._feed is None:
             topic = Layout(self._settings.name).decisions
             self._feed = Feed(self._cluster, topic, on_record=self.decide.publisher.note_seen)
         self._feed.poll(1.0 if self._feed.caught_up else 0.05)
-        return not self._feed.caught_up
+        return _FEED_REST_S if self._feed.caught_up else 0.0
 
     def close_decide(self) -> None:
         if self.decide:

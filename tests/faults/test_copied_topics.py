@@ -12,7 +12,7 @@ from consumer.errors import StateError
 from consumer.kafka.cluster import KafkaCluster
 from consumer.settings import Settings
 from consumer.topics import Layout
-from consumer.worker.bootstrap import found
+from consumer.worker.bootstrap import open_topics
 from producer_sim.broker import Broker
 from tests.faults.harness.operating import Job, done, refusal
 from tests.support.commands import ucb
@@ -59,7 +59,7 @@ def copy(original, job, parts, *, offsets):
 
 def start(job):
     with closing(KafkaCluster(job.address)) as cluster:
-        return found(cluster, Settings(name=job.name, shards=2))
+        return open_topics(cluster, Settings(name=job.name, shards=2))
 
 
 @pytest.mark.parametrize("offsets", [False, True])

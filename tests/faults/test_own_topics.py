@@ -19,7 +19,7 @@ from consumer.kafka.cluster import KafkaCluster
 from consumer.kafka.port import Partition, RefusedError
 from consumer.settings import Settings
 from consumer.topics import Layout
-from consumer.worker.bootstrap import found
+from consumer.worker.bootstrap import open_topics
 from producer_sim.broker import Broker
 from tests.faults.harness.operating import (
     Job,
@@ -122,7 +122,7 @@ def test_a_small_size_limit_is_named_at_the_start_and_in_a_send(broker, name, in
     )
     with closing(KafkaCluster(broker.address)) as cluster:
         with pytest.raises(InputError, match=f"{topic} has max.message.bytes=100000.*{THE_FIX}"):
-            found(cluster, Settings(name=name, shards=1))
+            open_topics(cluster, Settings(name=name, shards=1))
         with closing(cluster.writer()) as writer, pytest.raises(RefusedError) as raised:
             writer.send(Partition(topic, 0), bytes(200_000), b"key").offset()
         raised.match(f"{topic}.*{THE_FIX}")

@@ -61,7 +61,8 @@ class OwnedShard:
         self.live = True
         self._show()
 
-    def survey(self, end: int) -> None:
+    def refresh(self, end: int) -> None:
+        """Note where the journal now ends, and which experiments have gone idle."""
         assert self.shard is not None
         self.end, self.idle = end, self.shard.idle()
         self._show()

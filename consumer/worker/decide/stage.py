@@ -14,12 +14,11 @@ from consumer.worker.decide.control import ControlWriter
 from consumer.worker.decide.owned_shard import OwnedShard
 from consumer.worker.decide.publisher import Publisher
 from consumer.worker.decide.recovery import SnapshotStore
+from consumer.worker.timer import Timer
 from consumer.worker.watchdog import Watchdog
 
 log = logging.getLogger(__name__)
 
-_SURVEY_AFTER_RECORD_S = 1.0
-_IDLE_SURVEY_INTERVAL_S = 2.0
 _CATCHING_UP_WAIT_S = 0.01
 
 
@@ -39,7 +38,8 @@ class Decide:
         self.publisher = Publisher(self._writer, settings, charter.epoch, self.shards, clock)
         self._control = ControlWriter(cluster, self._writer, settings, charter.epoch)
         self._member: Member[Record] | None = None
-        self._survey_s = 0.0
+        self._timer = Timer(clock)  # for the next upkeep
+        self._timer.restart()
 
     def step(self, published: Mapping[str, Decision] | None) -> None:
         """`published` is what the decisions topic holds, once that has been read."""
@@ -53,9 +53,9 @@ class Decide:
             self._conclude(published)
         self.publisher.publish()
         self._save()
-        if self.started and self._clock.elapsed_s() >= self._survey_s:
-            self._survey_s = self._clock.elapsed_s() + _IDLE_SURVEY_INTERVAL_S
-            self._survey(member)
+        if self.started and self._timer.is_due:
+            self._timer.restart()
+            self._upkeep(member)
 
     def close(self) -> None:
         if self._member:
@@ -117,10 +117,11 @@ class Decide:
             self._restore_again(member, error.partitions)
             return
         if fetched:
-            self._survey_s = min(self._survey_s, self._clock.elapsed_s() + _SURVEY_AFTER_RECORD_S)
+            self._timer.bring_forward()
         for partition, records in fetched.items():
             owned = self.shards[partition.partition]
-            self.publisher.limiter.note_events(owned.apply(records))
+            events = owned.apply(records)
+            self.publisher.limiter.note_events(events, self._clock.elapsed_s())
             if owned.live and owned.shard:
                 self.publisher.mark(owned, owned.shard.take_changed())
 
@@ -136,7 +137,7 @@ class Decide:
         if not all(each.live for each in self.shards.values()):
             return _CATCHING_UP_WAIT_S
         now_s = self._clock.elapsed_s()
-        return max(0.0, min(self.publisher.limiter.wait_s(now_s), self._survey_s - now_s))
+        return max(0.0, min(self.publisher.limiter.wait_s(now_s), self._timer.due_s - now_s))
 
     def _restore_again(self, member: Member[Record], partitions: Collection[Partition]) -> None:
         """Another owner has trimmed the journal, so its snapshot is the way on."""
@@ -157,14 +158,15 @@ class Decide:
         if chosen:
             min(chosen, key=lambda owned: owned.saved_s).save_some(self._writer)
 
-    def _survey(self, member: Member[Record]) -> None:
+    def _upkeep(self, member: Member[Record]) -> None:
+        """All that asks the brokers something, or looks at every experiment."""
         self.publisher.audit()
         self._check_epoch()
         reading = {each.journal: each for each in self.shards.values() if each.shard}
         unread = {at: each.offset for at, each in reading.items() if each.offset < each.end}
         unread |= {each.journal: 0 for each in self.shards.values() if each.failures}
         for partition, end in self._cluster.offsets(reading, "end").items():
-            reading[partition].survey(end)
+            reading[partition].refresh(end)
         self._control.maintain(member, [each for each in reading.values() if each.live])
         if self.watchdog.should_reconnect(unread, self._clock.elapsed_s()):
             self._member = None

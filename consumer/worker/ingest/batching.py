@@ -1,7 +1,11 @@
-"""When the rows in hand should go to the journal.
+"""When ingest sends the rows in hand to the journal, and when it fetches again.
 
-A block has a fixed cost in both stages. A busy experiment's next decision must wait anyway, so its
-rows gather for a while, which keeps the way clear for a quiet experiment's to go at once.
+A fetch and a block each have a fixed cost, so both should be large, unless somebody is waiting.
+
+- The rows of a *quiet* experiment, one that has had none for a `decision_interval`, go at once.
+- A busy experiment's next decision must wait anyway, so its rows gather for up to half of that.
+- A large fetch means a backlog. Rows then gather for as long as the next fetch is ready too.
+- After a small fetch ingest rests. Back to back, small fetches would keep the GIL from decide.
 """
 
 import math
@@ -13,11 +17,13 @@ from consumer.core.native.growth import grown
 
 ENOUGH_ROWS = 10_000  # to make the fixed cost small
 _LONGEST_WAIT_S = 0.05
+_REST_PER_WORK = 2.0
+_LONGEST_REST_S = 0.025
 
 
 class Batching:
     def __init__(self, decision_interval_s: float) -> None:
-        self.due_s = math.inf  # for all the rows
+        self.due_s = math.inf  # for all the rows in hand
         self._interval_s = decision_interval_s
         self._wait_s = min(decision_interval_s / 2, _LONGEST_WAIT_S)
         self._busy_until_s = np.zeros(0)  # by code of experiment
@@ -35,5 +41,14 @@ class Batching:
         self._busy_until_s[new] = now_s + self._interval_s
         return quiet
 
+    def should_send(self, fetched: int, now_s: float) -> bool:
+        """After a fetch of that many records, which may be none."""
+        return fetched < ENOUGH_ROWS and now_s >= self.due_s
+
     def sent(self) -> None:
         self.due_s, self._noted = math.inf, 0
+
+
+def rest_s(fetched: int, work_s: float) -> float:
+    """How long to rest after a fetch of that many records, which took that much CPU time."""
+    return min(_REST_PER_WORK * work_s, _LONGEST_REST_S) if fetched < ENOUGH_ROWS else 0.0

@@ -66,10 +66,6 @@ class Inputs:
         self._aging: tuple[float, dict[Partition, int]] | None = None
         self._reachable = True
 
-    @property
-    def has_backlog(self) -> bool:
-        return self._reachable and any(map(self._behind, self.own))
-
     def refresh(self, now_s: float) -> None:
         """Learn which partitions there are, where they end and how far the others have read."""
         self._all = self._committed() | self.own

@@ -37,7 +37,7 @@ class Packer:
     ) -> None:
         """`confirm` raises unless the topics are still those that the cursors stand for."""
         self._settings, self._outbox, self._clock, self._confirm = settings, outbox, clock, confirm
-        self._batching = Batching(settings.decision_interval_ms / 1000)
+        self.batching = Batching(settings.decision_interval_ms / 1000)
         self._layout = Layout(settings.name)
         self._forget_names()
         self._rows: Table = np.empty(_MAX_ROWS, ROW)
@@ -48,11 +48,6 @@ class Packer:
         self._front_ms = 0
         self._dead_letters = DeadLetters(self._layout.dead_letters, outbox, clock)
         self._gap_warning = OccasionalWarning(clock)
-
-    @property
-    def due_s(self) -> float:
-        """When to `flush`."""
-        return self._batching.due_s
 
     def add(self, partition: Partition, cursor: Cursor, chunk: Chunk) -> None:
         if (
@@ -74,9 +69,7 @@ class Packer:
 
     def end_fetch(self) -> None:
         """Send the shards of quiet experiments their rows, ahead of the rest."""
-        quiet = self._batching.note(
-            self._rows["experiment"][: self._count], self._clock.elapsed_s()
-        )
+        quiet = self.batching.note(self._rows["experiment"][: self._count], self._clock.elapsed_s())
         if len(quiet):
             self._pack(set(self._route()[quiet].tolist()))
             self._outbox.flush()
@@ -88,10 +81,10 @@ class Packer:
             count += earlier
         spans.append((first, count, reason))
 
-    def broadcast(self, command: Control) -> None:
+    def broadcast(self, control: Control) -> None:
         """To every shard, behind all the rows so far."""
         self.flush()
-        record = journal.encode(command)
+        record = journal.encode(control)
         for shard in range(self._settings.shards):
             self._outbox.put(shard, Partition(self._layout.journal, shard), record)
         self._outbox.flush()
@@ -105,7 +98,7 @@ class Packer:
                 self._outbox.put(source, Partition(self._layout.journal, 0), record)
         self._count, self._runs, self._packed = 0, [], {}
         self._spans.clear()
-        self._batching.sent()
+        self.batching.sent()
         if len(self._decoder.experiments) + len(self._decoder.arms) > _MAX_NAMES:
             self._forget_names()
         self._outbox.flush()

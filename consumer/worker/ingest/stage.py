@@ -5,7 +5,6 @@ again from its committed offset. The shards drop what they have already seen.
 """
 
 import logging
-import math
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
@@ -16,6 +15,7 @@ from consumer.stored.charter import Charter
 from consumer.topics import Layout
 from consumer.worker.bootstrap import InputTopics, TopicsChangedError
 from consumer.worker.clock import Clock
+from consumer.worker.ingest.batching import rest_s
 from consumer.worker.ingest.inputs import Inputs
 from consumer.worker.ingest.task import IngestTask
 from consumer.worker.watchdog import Watchdog
@@ -23,7 +23,6 @@ from consumer.worker.watchdog import Watchdog
 log = logging.getLogger(__name__)
 
 _MAX_LISTED = 12
-_CROSSING_S = 0.06  # for the last of a backlog to pass through the journal
 
 
 class Ingest:
@@ -31,7 +30,6 @@ class Ingest:
         self, cluster: Cluster, settings: Settings, charter: Charter, clock: Clock
     ) -> None:
         self.records_read = 0
-        self.backlog_until_s = -math.inf
         self.lag: dict[tuple[str, int], int] = {}
         self.odd_times = Counter[str]()
         self.watchdog = Watchdog()
@@ -43,12 +41,15 @@ class Ingest:
         self._assigned: list[Partition] = []
         self._task: IngestTask | None = None
 
-    def step(self) -> None:
+    def step(self) -> float:
+        """Returns how long to rest."""
+        began_s, read = self._clock.cpu_s(), self.records_read
         try:
             self._step(self._member or self._join())
         except TopicsChangedError:
             self._leave()
             raise
+        return rest_s(self.records_read - read, self._clock.cpu_s() - began_s)
 
     def close(self) -> None:
         if self._task:
@@ -63,13 +64,11 @@ class Ingest:
             self._assigned, self._task = assigned, None
         # Put back only if the step succeeds.
         task, self._task = self._task or self._resume(member), None
-        if task.checkpoint_is_due:
+        if task.timer.is_due:
             task.checkpoint()
             self._watch(task.inputs)
         self.records_read += task.read()
         self._task = task
-        ending_s = min(self.backlog_until_s, self._clock.elapsed_s() + _CROSSING_S)
-        self.backlog_until_s = math.inf if task.inputs.has_backlog else ending_s
 
     def _join(self) -> Member[Iterator[Chunk]]:
         group = Layout(self._settings.name).ingest_group
@@ -78,7 +77,7 @@ class Ingest:
 
     def _leave(self) -> None:
         member, self._member, self._task = self._member, None, None
-        self._assigned, self.lag, self.backlog_until_s = [], {}, -math.inf
+        self._assigned, self.lag = [], {}
         if member:
             member.close()
 

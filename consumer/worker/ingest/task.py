@@ -1,7 +1,8 @@
-"""One unbroken reading of some input partitions, from their committed offsets on.
+"""One unbroken run over some input partitions, from their committed offsets on.
 
-Rows are acknowledged, then reported, and only then committed. So the journal holds everything
-below a committed offset, and knows that it does.
+At each checkpoint, the rows are acknowledged, then their progress is reported to the shards, and
+only then are their offsets committed. So the journal holds everything below a committed offset, and
+knows that it does.
 """
 
 import logging
@@ -13,16 +14,14 @@ from consumer.errors import StateError
 from consumer.kafka.port import Chunk, Member, OutOfRangeError, Partition, UnavailableError, Writer
 from consumer.settings import Settings
 from consumer.worker.clock import Clock
-from consumer.worker.ingest.batching import ENOUGH_ROWS
 from consumer.worker.ingest.inputs import Inputs
 from consumer.worker.ingest.outbox import Outbox
 from consumer.worker.ingest.packer import Packer
+from consumer.worker.timer import Timer
 
 log = logging.getLogger(__name__)
 
-_CHECKPOINT_INTERVAL_S = 1.0
-_IDLE_INTERVAL_S = 2.0  # checkpoints are most of what an idle worker does
-_PAUSED_INTERVAL_S = 0.2  # a paused partition may be waiting for another worker's commit
+_PAUSED_CHECKPOINT_S = 0.2  # a paused partition may be waiting for another worker's commit
 
 
 class IngestTask:
@@ -35,10 +34,10 @@ class IngestTask:
         clock: Clock,
     ) -> None:
         self.inputs = inputs
+        self.timer = Timer(clock)  # for the next checkpoint
         self._member, self._clock = member, clock
         self._outbox = Outbox(writer)
         self._packer = Packer(settings, self._outbox, clock, inputs.topics.confirm)
-        self._checkpoint_s = 0.0
         self._paused: set[Partition] = set()
         self._reported: dict[Source, Progress] = {}
 
@@ -49,14 +48,10 @@ class IngestTask:
                 self._packer.skip(cursor.source, 0, cursor.offset, "lost_to_retention")
             member.seek(partition, cursor.offset or 0)
 
-    @property
-    def checkpoint_is_due(self) -> bool:
-        return self._clock.elapsed_s() >= self._checkpoint_s
-
     def read(self) -> int:
         """Take in one fetch, and send what is due. Returns how many records it had."""
         self._pause_those_ahead()
-        until_s = min(self._checkpoint_s, self._packer.due_s)
+        until_s = min(self.timer.due_s, self._packer.batching.due_s)
         try:
             fetched = self._member.poll(max(0.0, until_s - self._clock.elapsed_s()))
         except OutOfRangeError as error:
@@ -75,23 +70,25 @@ class IngestTask:
             self.inputs.own[partition].update_watermarks()
         if fetched:
             self._packer.end_fetch()
-        # After a large fetch, see first if another is waiting: each send may wake every worker.
-        if count < ENOUGH_ROWS and self._clock.elapsed_s() >= self._packer.due_s:
+        if self._packer.batching.should_send(count, self._clock.elapsed_s()):
             self._packer.flush()
         return count
 
     def checkpoint(self) -> None:
+        """Send all that is in hand, report how far the input has come, and commit."""
         listed_ms = self._clock.wall_ms()
         self.inputs.refresh(self._clock.elapsed_s())
         self._packer.flush()
         self._outbox.drain()
-        interval_s = _IDLE_INTERVAL_S
-        if (progress := self.inputs.progress()) != self._reported:
+        progress = self.inputs.progress()
+        if has_moved := progress != self._reported:
             self._packer.broadcast(Report(listed_ms, progress))
             self._outbox.drain()
-            self._reported, interval_s = progress, _CHECKPOINT_INTERVAL_S
+            self._reported = progress
         self._commit()
-        self._checkpoint_s = self._clock.elapsed_s() + interval_s
+        self.timer.restart()
+        if has_moved:
+            self.timer.bring_forward()
 
     def _commit(self) -> None:
         if commits := self.inputs.uncommitted():
@@ -103,8 +100,7 @@ class IngestTask:
             self._member.pause(paused)
             self._paused = paused
         if paused:
-            soon_s = self._clock.elapsed_s() + _PAUSED_INTERVAL_S
-            self._checkpoint_s = min(self._checkpoint_s, soon_s)
+            self.timer.bring_forward(_PAUSED_CHECKPOINT_S)
 
     def _cross_gap(self, partition: Partition) -> None:
         held, cursor = self.inputs.extent(partition), self.inputs.own[partition]

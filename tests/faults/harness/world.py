@@ -56,6 +56,9 @@ class Process(Network):
     def elapsed_s(self):
         return self.world.now_s
 
+    def cpu_s(self):
+        return 0.0
+
     def nonce(self):
         return f"{self.world.rng.getrandbits(64):x}"
 

@@ -15,7 +15,7 @@ def test_large_fetches_share_a_block_that_goes_as_soon_as_no_more_is_waiting():
     for _ in range(4):
         world.turn(seconds=0)
     [log] = world.logs(LAYOUT.journal)
-    commands = [blocks.decode(record.value) for record in log.history]
-    assert [len(c.events.rows) for c in commands if isinstance(c, Block)] == [3 * ENOUGH_ROWS]
+    records = [blocks.decode(record.value) for record in log.history]
+    assert [len(r.events.rows) for r in records if isinstance(r, Block)] == [3 * ENOUGH_ROWS]
     world.settle()
     assert published(world) == {"e": {"a": (3 * ENOUGH_ROWS, 0, 0)}}

@@ -1,140 +1,149 @@
-"""From a decision and a unit to an arm. docs/serving.md specifies this for other languages.
+"""From a decision and a request to an arm. docs/serving.md specifies this for other languages.
 
-Each arm draws an exponential time from the unit's hash, at a rate that is the arm's weight, and
-the earliest wins. So a unit changes arm only when another arm gains weight relative to its own.
+The unit's hash gives it a side of the holdout and a seed. A unit keeps its previous arm while that
+is in play. Otherwise its seed runs a `Race`: among even shares in the holdout, and outside it
+among the weights of its segment. What a race needs is worked out once for each decision, when a
+request first needs it.
 """
 
 import logging
 import math
 import random
 import struct
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import lru_cache
 from hashlib import sha256
 
 from msgspec import Struct
 
 from consumer.core.decision import Decision
+from consumer.core.spelling import spelling
+from consumer.serving.race import Race
+from consumer.serving.segments import SegmentIndex
 
 log = logging.getLogger(__name__)
 
-_MAX_CACHED_ARM_LISTS = 256
+_MAX_CACHED_RACES = 1024
+_HOLDOUT = -1  # in place of a segment
 _two_words = struct.Struct(">QQ").unpack_from
+
+Offer = tuple[str, ...] | None  # the only arms that a request can show, if it says
 
 
 class Choice(Struct, frozen=True, gc=False):
     """What to serve. Put `arm`, and `holdout` if it is true, on the impression."""
 
     arm: str
-    probability: float  # of this arm, among the units on the same side of the holdout
+    probability: float  # that such a request gets this arm, on its side of the holdout
     version: int | None  # of the decision, if there is one
     holdout: bool
-
-
-# For each arm: its multiplier, 1 / (weight × 2⁶⁴), and the choice that serves it.
-_Race = list[tuple[int, float, Choice]]
 
 
 class Chooser:
     """Serves one decision, or an experiment that has none yet."""
 
-    __slots__ = ("_holdout_below", "_prefix", "_races", "decision")
-
     def __init__(self, experiment: str, decision: Decision | None) -> None:
         self.decision = decision
-        self._prefix = _utf8(experiment) + b"\0"
-        holdout = decision.holdout if decision and not decision.ended else None
-        self._holdout_below = int((holdout or 0) * 2**64)
-        self._races: dict[tuple[str, ...] | None, tuple[_Race, _Race]] = {}
+        self._prefix = experiment.encode("utf-8", "surrogatepass") + b"\0"
+        self._version = decision.version if decision else None
+        self._arms = decision.arms if decision else ()
+        self._ended = bool(decision and decision.ended)
+        running = None if self._ended else decision
+        self._holdout_below = int((running.holdout or 0) * 2**64) if running else 0
+        self._segments = (running and running.segments) or ()
+        self._index = SegmentIndex(self._segments) if self._segments else None
+        self._races: dict[tuple[int, Offer], Race[Choice]] = {}
+        self._in_play: dict[Offer, set[str]] = {}
 
-    def choose(self, unit: object, arms: tuple[str, ...] | None) -> Choice | None:
+    def choose(
+        self,
+        unit: object,
+        offer: Offer = None,
+        context: Mapping[str, object] | None = None,
+        previous: object = None,
+    ) -> Choice | None:
         """None if there is no arm to choose."""
-        race, holdout_race = self._races.get(arms) or self._prepare(arms)
         if unit is None:
             key = random.randbytes(16)
         else:
             key = unit if isinstance(unit, bytes) else str(unit).encode("utf-8", "surrogatepass")
         seed, group = _two_words(sha256(self._prefix + key).digest())
+        held_out = group < self._holdout_below
 
-        winner, earliest = None, math.inf
-        for multiplier, scale, choice in holdout_race if group < self._holdout_below else race:
-            draw = seed * multiplier & 0xFFFF_FFFF_FFFF_FFFF
-            if scale * draw < earliest:  # −ln(1 − u) ≥ u, which spares most logarithms
-                time = math.log1p((draw >> 11) * -(2.0**-53)) * scale * -(2.0**64)
-                if time < earliest:
-                    winner, earliest = choice, time
-        return winner
+        if previous is not None and not self._ended:
+            kept = spelling(previous)
+            if kept in self._playing(offer):
+                # Without a unit the side is drawn afresh, and says nothing of how the arm came.
+                return Choice(kept, 1.0, self._version, held_out and unit is not None)
+        segment = _HOLDOUT if held_out else self._index.place(context) if self._index else 0
+        return (self._races.get((segment, offer)) or self._race(segment, offer)).winner(seed)
 
-    def _prepare(self, arms: tuple[str, ...] | None) -> tuple[_Race, _Race]:
-        if len(self._races) >= _MAX_CACHED_ARM_LISTS:
+    def _playing(self, offer: Offer) -> set[str]:
+        """The arms that a request may be served."""
+        if offer in self._in_play:
+            return self._in_play[offer]
+        playing = {arm.arm for arm in self._arms if arm.state is None}
+        if self.decision and self.decision.holdout_arms:
+            playing.intersection_update(self.decision.holdout_arms)
+        if offer is not None:
+            offered = set(map(str, offer))
+            if self.decision and self.decision.declared:
+                listed = playing.union(arm.arm for arm in self._arms if arm.state == "paused")
+                for name in sorted(offered - listed):
+                    _warn_once(self.decision.experiment, name)
+                playing &= offered
+            else:  # a retired arm that is on offer is back
+                barred = {arm.arm for arm in self._arms if arm.state in ("paused", "removed")}
+                playing = offered - barred
+        if len(self._in_play) >= _MAX_CACHED_RACES:
+            self._in_play.clear()
+        self._in_play[offer] = playing
+        return playing
+
+    def _race(self, segment: int, offer: Offer) -> Race[Choice]:
+        playing, held_out = self._playing(offer), segment == _HOLDOUT
+        if held_out:
+            weights = _even(playing)
+        else:
+            weights = self._weights(segment, playing)
+            if offer is not None:
+                weights = self._fitted(weights, playing)
+        choices = {arm: Choice(arm, w, self._version, held_out) for arm, w in weights.items()}
+        if len(self._races) >= _MAX_CACHED_RACES:
             self._races.clear()
-        decision = self.decision
-        offered = None if arms is None else set(map(str, arms))
-        if decision and decision.declared and offered:
-            offered = _declared(decision, offered)
-        weights = _weights(decision, offered)
-        even: dict[str, float] = {}
-        if decision and self._holdout_below:
-            known = {arm.arm for arm in decision.arms}
-            in_play = set(decision.holdout_arms or known)
-            returning = {arm.arm for arm in decision.arms if arm.state == "retired"}
-            if offered is not None:
-                in_play = offered - (known - in_play - returning)
-            even = _shares(in_play or weights)
-        races = self._races[arms] = self._race(weights, False), self._race(even, True)
-        return races
+        race = self._races[segment, offer] = Race(weights, choices)
+        return race
 
-    def _race(self, weights: Mapping[str, float], holdout: bool) -> _Race:
-        version = self.decision.version if self.decision else None
-        return [
-            (_multiplier(arm), 2.0**-64 / weight, Choice(arm, weight, version, holdout))
-            for arm, weight in sorted(weights.items(), key=lambda item: (-item[1], item[0]))
-            if weight > 0
-        ]
+    def _weights(self, segment: int, playing: set[str]) -> dict[str, float]:
+        """The published ones. Past the last segment come the arms' own."""
+        weights: Iterable[float] = (arm.weight for arm in self._arms)
+        if segment < len(self._segments):
+            weights = self._segments[segment].weights
+        return {
+            arm.arm: weight
+            for arm, weight in zip(self._arms, weights, strict=False)
+            if arm.state is None and arm.arm in playing
+        }
+
+    def _fitted(self, weights: dict[str, float], offered: set[str]) -> dict[str, float]:
+        """Scaled to fill the offer, less an even share for each arm that has no weight yet."""
+        if not weights:
+            return _even(offered)
+        if not any(weights.values()):
+            known = (arm for arm in self._arms if arm.arm in weights)
+            indexes = {arm.arm: math.inf if arm.index is None else arm.index for arm in known}
+            highest = max(indexes.values())
+            weights = {arm: float(index == highest) for arm, index in indexes.items()}
+        # An ended experiment learns no arms, so a new one would keep its trial share for ever.
+        new = set() if self._ended else offered - weights.keys()
+        scale = (1 - len(new) / len(offered)) / sum(weights.values())
+        return {arm: w * scale for arm, w in weights.items()} | dict.fromkeys(new, 1 / len(offered))
 
 
-def _declared(decision: Decision, offered: set[str]) -> set[str]:
-    """Those on offer that the experiment lists. Any other would never be given a weight."""
-    listed = offered.intersection(arm.arm for arm in decision.arms if arm.state is None)
-    for arm in sorted(offered - listed):
-        _warn_once(decision.experiment, arm)
-    return listed
+def _even(arms: Collection[str]) -> dict[str, float]:
+    return {arm: 1 / len(arms) for arm in arms}
 
 
 @lru_cache(maxsize=1 << 16)
 def _warn_once(experiment: str, arm: str) -> None:
     log.warning("arm %r is not served: experiment %r is declared without it", arm, experiment)
-
-
-def _weights(decision: Decision | None, offered: set[str] | None) -> dict[str, float]:
-    """The decision's weights, fitted to the arms on offer."""
-    arms = decision.arms if decision else ()
-    if offered is None:
-        return {arm.arm: arm.weight for arm in arms}
-    # A retired arm that is on offer is back, and is tried as a new one is.
-    known = [arm for arm in arms if arm.arm in offered and arm.state is None]
-    if not known:
-        return _shares(offered)
-    weights = {arm.arm: arm.weight for arm in known}
-    if not any(weights.values()):
-        indexes = {arm.arm: math.inf if arm.index is None else arm.index for arm in known}
-        highest = max(indexes.values())
-        weights = {arm: float(index == highest) for arm, index in indexes.items()}
-    # An ended experiment learns no arms, so a new one would keep its trial share for ever.
-    new = set() if decision and decision.ended else offered - weights.keys()
-    scale = (1 - len(new) / len(offered)) / sum(weights.values())
-    return {arm: w * scale for arm, w in weights.items()} | dict.fromkeys(new, 1 / len(offered))
-
-
-def _shares(arms: Iterable[str]) -> dict[str, float]:
-    names = list(arms)
-    return {arm: 1 / len(names) for arm in names}
-
-
-@lru_cache(maxsize=1 << 16)
-def _multiplier(arm: str) -> int:
-    return int.from_bytes(sha256(_utf8(arm)).digest()[:8]) | 1
-
-
-def _utf8(text: str) -> bytes:
-    return text.encode("utf-8", "surrogatepass")

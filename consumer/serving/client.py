@@ -1,5 +1,6 @@
 """For the servers that show the arms: follows the decisions, and chooses by them."""
 
+import logging
 import os
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,7 +13,10 @@ from consumer.serving.follower import Follower
 from consumer.settings import values
 from consumer.topics import Layout
 
+log = logging.getLogger(__name__)
+
 MAX_CHOOSERS = 50_000
+MAX_UNKNOWN_LOGGED = 100  # names may come from requests
 
 
 class DecisionClient:
@@ -33,6 +37,7 @@ class DecisionClient:
             topic = Layout(values.prefix(name)).decisions
         self._closed = False
         self._choosers: dict[str, Chooser] = {}
+        self._unknown: set[str] = set()
         self._follower = Follower(tuple(servers), dict(kafka or {}), topic)
         self._follower.start(self)
         _clients.add(self)
@@ -49,11 +54,15 @@ class DecisionClient:
         unit: str | int | bytes | None = None,
         default: str = "",
         arms: Iterable[str] | None = None,
+        *,
+        context: Mapping[str, object] | None = None,
+        previous: str | int | None = None,
     ) -> Choice:
         """The arm for this unit, such as a user's id; without one, for this request alone.
 
         Serves `default` until there is a decision. Given `arms`, it serves only those, and gives
-        an even share to each that the decision lacks.
+        an even share to each that the decision lacks. `context` has the attributes that pick a
+        segment. `previous` is the arm that the unit saw last, and is kept while it is in play.
         """
         if type(experiment) is not str:
             experiment = str(experiment)
@@ -63,7 +72,9 @@ class DecisionClient:
             if len(self._choosers) >= MAX_CHOOSERS:
                 self._choosers.clear()
             chooser = self._choosers[experiment] = Chooser(experiment, decision)
-        choice = chooser.choose(unit, None if arms is None else tuple(arms))
+        choice = chooser.choose(unit, None if arms is None else tuple(arms), context, previous)
+        if choice is None and decision is None:
+            self._log_unknown(experiment)
         return choice or Choice(default, 1.0, None, False)
 
     def decision(self, experiment: str) -> Decision | None:
@@ -85,6 +96,13 @@ class DecisionClient:
         """Stop following. `choose` goes on serving the last decisions."""
         self._closed = True
         self._current().stop()
+
+    def _log_unknown(self, experiment: str) -> None:
+        if experiment in self._unknown or len(self._unknown) >= MAX_UNKNOWN_LOGGED:
+            return
+        if self.problem is None:  # or else its decision may only be unread
+            self._unknown.add(experiment)
+            log.warning("no experiment is named %.600r, so the default is served", experiment)
 
     def _current(self) -> Follower:
         """This process's follower, since no thread survives a fork."""

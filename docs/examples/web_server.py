@@ -1,4 +1,4 @@
-"""A web server that chooses a banner for each visitor, and emits both events.
+"""A web server that chooses a banner for each visitor, keeps showing it, and emits both events.
 
     python docs/examples/web_server.py [PORT]
     gunicorn --preload --workers 4 --pythonpath docs/examples web_server:app
@@ -8,12 +8,12 @@ It finds Kafka by the same UCB_ variables as the worker.
 
 import json
 import logging
+import re
 import sys
 import uuid
 from functools import cache
 from html import escape
-from http.cookies import SimpleCookie
-from urllib.parse import parse_qs
+from urllib.parse import parse_qs, quote, unquote
 from wsgiref.simple_server import make_server
 
 from kafka import KafkaProducer
@@ -42,25 +42,36 @@ def emit(topic, **event):
         logging.warning("event not sent: %s", error)
 
 
+def cookie(request, name):
+    found = re.search(rf"(?:^|; ){name}=([^;]+)", request.get("HTTP_COOKIE", ""))
+    return unquote(found[1]) if found else None
+
+
+def keep(name, value):
+    return "Set-Cookie", f"{name}={quote(value)}; Max-Age={30 * 86_400}; HttpOnly; SameSite=Lax"
+
+
 def app(request, respond):
     html = ("Content-Type", "text/html; charset=utf-8")
     if request["PATH_INFO"] == "/":
-        cookie = SimpleCookie(request.get("HTTP_COOKIE", "")).get("visitor")
-        visitor = cookie.value if cookie and cookie.value.isalnum() else uuid.uuid4().hex
-        choice = client.choose(EXPERIMENT, unit=visitor, arms=BANNERS)
+        visitor = cookie(request, "visitor") or uuid.uuid4().hex
+        previous = cookie(request, EXPERIMENT)
+        choice = client.choose(EXPERIMENT, unit=visitor, arms=BANNERS, previous=previous)
         impression = uuid.uuid4().hex
         emit(
             settings.impression_topics[0],
             type="impression",
             arm=choice.arm,
             impression_id=impression,
+            unit=visitor,
             holdout=choice.holdout,
         )
-        respond("200 OK", [html, ("Set-Cookie", f"visitor={visitor}; HttpOnly")])
+        respond("200 OK", [html, keep("visitor", visitor), keep(EXPERIMENT, choice.arm)])
         return [f'<a href="/click?id={impression}">{escape(BANNERS[choice.arm])}</a>'.encode()]
     query = parse_qs(request.get("QUERY_STRING", ""))
     if request["PATH_INFO"] == "/click" and "id" in query:
-        emit(settings.click_topics[0], type="click", impression_id=query["id"][0])
+        visitor = cookie(request, "visitor")
+        emit(settings.click_topics[0], type="click", impression_id=query["id"][0], unit=visitor)
         respond("200 OK", [html])
         return [b'Thank you. <a href="/">Back</a>']
     respond("404 Not Found", [html])

@@ -23,13 +23,17 @@ SERVERS = {
 
 
 @pytest.mark.parametrize("server", SERVERS)
-def test_it_follows_decisions_and_emits_both_events(broker, name, tmp_path, server):
+def test_it_follows_decisions_keeps_a_visitors_arm_and_emits_both_events(
+    broker, name, tmp_path, server
+):
     views, clicks = create_inputs(broker.address, name)
     publisher = Publisher(broker.address, name).create()
     port = free_port()
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    direct = urllib.request.ProxyHandler({})
+    newcomer = urllib.request.build_opener(direct)
+    regular = urllib.request.build_opener(direct, urllib.request.HTTPCookieProcessor())
 
-    def get(path):
+    def get(path, opener=newcomer):
         with opener.open(f"http://{LOOPBACK}:{port}{path}", timeout=30) as response:
             return response.read().decode()
 
@@ -40,14 +44,16 @@ def test_it_follows_decisions_and_emits_both_events(broker, name, tmp_path, serv
         for version, (arm, text) in enumerate([("b", "Start today"), ("c", "See the plans")]):
             publisher.publish(serving("banner", arm, version=version))
             eventually(lambda text=text: all(text in get("/") for _ in range(30)))
-        link, impression = re.search(r'href="(.*=(\w+))"', get("/")).groups()
-        get(link)
+            assert "Start today" in get("/", regular)
+        link, impression = re.search(r'href="(.*=(\w+))"', get("/", regular)).groups()
+        get(link, regular)
 
         def sent(topic):
             events = [json.loads(message.value()) for message in read(broker.address, topic)]
             return [event for event in events if event["impression_id"] == impression]
 
         [view], [click] = eventually(lambda: sent(views)), eventually(lambda: sent(clicks))
-        assert (view["experiment"], view["arm"], click["experiment"]) == ("banner", "c", "banner")
+        assert (view["experiment"], view["arm"], click["experiment"]) == ("banner", "b", "banner")
+        assert len(view["unit"]) == 32 and click["unit"] == view["unit"]
     finally:
         child.stop()

@@ -1,16 +1,19 @@
 import json
 import re
 from collections import Counter
+from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from consumer.core.decision import ArmDecision
+from consumer.core.decision import ArmDecision, Segment
 from consumer.serving.choice import Choice, Chooser
+from consumer.serving.race import LONG_RACE
 from tests.support.watched import decision
 
 UNITS = range(20_000)
+EVEN = {f"arm-{i}": 1 / 3 for i in range(3)}
 PAGE = (Path(__file__).parents[3] / "docs" / "serving.md").read_text()
 
 
@@ -49,7 +52,7 @@ def random_weights(rng, count):
     return {f"arm-{i}": w for i, w in enumerate(rng.dirichlet(np.ones(count) * 2).tolist())}
 
 
-@pytest.mark.parametrize("count", [1, 2, 10, 30])
+@pytest.mark.parametrize("count", [1, 2, 10, 40])
 def test_units_are_shared_by_weight(count):
     weights = random_weights(np.random.default_rng(count), count)
     assert_shares(served(chooser(weights | {"idle": 0.0})), weights)
@@ -130,6 +133,92 @@ def test_an_arm_that_a_declaration_leaves_out_is_never_served_and_logged_once(ho
     assert [record.args[0] for record in caplog.records] == [removed, stray]
 
 
+@pytest.mark.parametrize("holdout", [None, 0.5])
+def test_a_paused_arm_is_not_served_even_if_it_is_on_offer(holdout):
+    paused = with_states({"a": None, "b": "paused"}, holdout=holdout)
+    assert_shares(served(paused, ("a", "b")), {"a": 1})
+
+
+def test_nobody_who_passes_their_previous_arm_sees_another_while_weights_move():
+    rng, seen = np.random.default_rng(1), dict.fromkeys(range(2_000))
+    sides = {}
+    for _ in range(5):
+        moved = chooser(random_weights(rng, 3) | {"arm-0": 0.0} if sides else EVEN, holdout=0.2)
+        for unit, previous in seen.items():
+            choice = moved.choose(unit, previous=previous)
+            assert previous is None or (choice.arm, choice.probability) == (previous, 1)
+            assert sides.setdefault(unit, choice.holdout) == choice.holdout
+            seen[unit] = choice.arm
+    assert set(seen.values()) == EVEN.keys()
+
+
+@pytest.mark.parametrize("previous", ["paused", "retired", "removed", "unknown", "", ["a"]])
+def test_a_previous_arm_that_is_out_of_play_is_as_none(previous):
+    states = {"a": None, "b": None} | {state: state for state in ("paused", "retired", "removed")}
+    some = with_states(states, holdout=0.3)
+    assert all(some.choose(unit, previous=previous) == some.choose(unit) for unit in range(200))
+
+
+def test_a_previous_arm_gives_way_to_an_ending_and_to_the_offer():
+    assert chooser({"a": 0.0, "b": 1.0}, ended=True).choose("u", previous="a").arm == "b"
+    assert chooser({"a": 0.9, "b": 0.1}).choose("u", ("b",), previous="a").arm == "b"
+    assert chooser({"12": 0.0, "b": 1.0}).choose("u", previous=12).arm == "12"
+
+
+def segmented(contexts, **fields):
+    """The nth segment serves the arm named n, and the arms' own weights serve "rest"."""
+    names = [*map(str, range(len(contexts))), "rest"]
+    counts = (0,) * len(names)
+    segments = tuple(
+        Segment(context, own, counts, counts, tuple(float(name == own) for name in names))
+        for own, context in zip(names, contexts, strict=False)
+    )
+    return chooser({name: float(name == "rest") for name in names}, segments=segments, **fields)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_first_segment_whose_every_attribute_matches_serves(seed):
+    rng = np.random.default_rng(seed)
+    values = {
+        "device": ["phone", "desktop"],
+        "country": ["DE", "de", "BR", "日本"],
+        "plan": ["free", "phone"],
+        "new": ["true", "false"],
+    }
+
+    def context(chance):
+        attributes = rng.permutation(list(values)).tolist()
+        return {key: str(rng.choice(values[key])) for key in attributes if rng.random() < chance}
+
+    contexts = [context(0.7) for _ in range(rng.integers(1, 40))]
+    ours = segmented(contexts)
+    for request in (context(0.8) for _ in range(100)):
+        matching = (str(n) for n, c in enumerate(contexts) if c.items() <= request.items())
+        assert ours.choose("u", context=request | {"other": []}).arm == next(matching, "rest")
+
+
+def test_attributes_are_spelt_as_in_events():
+    ours = segmented([{"key": "true"}, {"key": "12"}, {"key": "9.99"}, {"key": "1"}])
+    spellings = {
+        "0": [True, "true"],
+        "1": [12, 12.0, "12", np.int64(12)],
+        "2": [9.99, "9.99", np.float64(9.99), Decimal("9.99")],
+        "3": [1],
+        "rest": [None, "", "True", [12], {"a": 1}, float("nan"), float("inf")],
+    }
+    for arm, values in spellings.items():
+        assert {ours.choose("u", context={"key": value}).arm for value in values} == {arm}
+
+
+def test_the_holdout_and_an_ending_take_no_notice_of_segments():
+    phone = {"device": "phone"}
+    with_holdout = segmented([phone], holdout=0.5)
+    choices = [with_holdout.choose(unit, context=phone) for unit in UNITS]
+    assert_shares([choice for choice in choices if choice.holdout], {"0": 0.5, "rest": 0.5})
+    assert_shares([choice for choice in choices if not choice.holdout], {"0": 1})
+    assert segmented([phone], ended=True).choose("u", context=phone).arm == "rest"
+
+
 def documented():
     [source] = [code for code in re.findall(r"```python\n(.*?)```", PAGE, re.S) if "sha256" in code]
     namespace = {}
@@ -139,7 +228,7 @@ def documented():
 
 def test_the_documented_algorithm_is_the_one_in_use():
     choose, rng = documented()["choose"], np.random.default_rng(0)
-    for count in [2, 5, 40]:
+    for count in [2, 5, LONG_RACE, 300]:
         weights = random_weights(rng, count)
         ours = chooser(weights, "é", holdout=0.3)
         for unit in map(str, range(1_000)):

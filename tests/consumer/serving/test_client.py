@@ -1,14 +1,19 @@
+import json
 import subprocess
 import sys
 import threading
 
 import msgspec
 import pytest
+from msgspec.structs import replace
 
 from consumer import Admin, Choice, DecisionClient, InputError
+from consumer.core.decision import Gain, Segment
 from producer_sim.broker import Broker
 from producer_sim.processes import LOOPBACK, free_port
+from tests.support import releases
 from tests.support.publishing import Publisher, eventually, serving
+from tests.support.watched import arm, decision
 
 
 @pytest.fixture
@@ -38,6 +43,46 @@ def test_it_serves_the_default_and_then_each_decision(client, publisher):
     assert client.decision("banner") == second
     assert client.decisions() == {"banner": second}
     assert client.problem is None
+
+
+def test_a_mistyped_experiment_is_logged_once(client, caplog):
+    for unit in range(3):
+        assert client.choose("baner", unit, default="c").arm == "c"
+        client.choose("learnt", unit, arms=["a", "b"])
+    assert caplog.messages == ["no experiment is named 'baner', so the default is served"]
+
+
+RELEASED = """
+import json, sys
+from consumer import DecisionClient
+
+client = DecisionClient(sys.argv[1], name=sys.argv[2])
+assert client.wait_ready(60)
+choices = [client.choose("banner", unit) for unit in range(500)]
+print(json.dumps([[choice.arm, choice.holdout] for choice in choices]))
+"""
+
+
+def test_a_released_client_serves_a_decision_with_segments_by_its_overall_weights(
+    pytestconfig, broker, name, publisher, client
+):
+    arms = [
+        arm("a", weight=0.7),
+        replace(arm("b", weight=0.3), gain=Gain(0.1, None, None)),
+        replace(arm("c", weight=0.0), state="paused"),
+    ]
+    phones = Segment({"device": "phone"}, "b", (5, 9, 0), (0.0, 3.0, 0.0), (0.0, 1.0, 0.0))
+    fields = {"holdout": 0.2, "holdout_arms": ("a", "b"), "per": "unit", "control": "a"}
+    publisher.publish(decision("banner", arms, segments=(phones,), **fields))
+    python = releases.install("82570a9", pytestconfig)[:-2]
+    old = json.loads(subprocess.check_output([*python, "-c", RELEASED, broker.address, name]))
+
+    eventually(lambda: client.decision("banner"))
+    choices = [client.choose("banner", unit) for unit in range(500)]
+    assert old == [[choice.arm, choice.holdout] for choice in choices]
+    assert {choice.arm for choice in choices} == {"a", "b"}
+    on_phones = (client.choose("banner", unit, context=phones.context) for unit in range(500))
+    assert {choice.arm for choice in on_phones if not choice.holdout} == {"b"}
 
 
 def test_a_new_client_never_serves_the_history(broker, name, publisher):

@@ -9,8 +9,8 @@ from consumer.core.native.jit import kernel
 from consumer.core.stats import tuning
 from consumer.core.stats.allocate import is_silent
 from consumer.core.stats.estimate import estimate, estimate_recent
-from consumer.core.stats.history import read_history
-from consumer.core.stats.records import NOBODY, ZERO, Flags, Floats, Integers
+from consumer.core.stats.history import History, read_history
+from consumer.core.stats.records import NOBODY, ZERO, Flags, Floats, Integers, Record
 from consumer.core.stats.report import beats_all, bounds, gain, rate_ratio
 
 # The table's rows. A policy fills in INDEX and WEIGHT.
@@ -37,13 +37,28 @@ def assess(
     Gives the table, the winner, whether clicks have stopped, the counts of evicted impressions and
     of capped rewards, and the design effect.
     """
-    experiment, table = experiments[number], np.zeros((ROWS, len(slots)))
+    experiment, shared = experiments[number], shared_table[0]
     if not experiment["periods"]:
+        table = np.zeros((ROWS, len(slots)))
         for a in range(len(slots)):
             table[GAIN, a] = table[GAIN_LOWER, a] = math.nan
         return table, NOBODY, False, 0, 0, 1.0
-    shared = shared_table[0]
     history = read_history(arms, experiment, shared, slots)
+    return assess_history(arms, experiment, shared, slots, history, active, control)
+
+
+@kernel
+def assess_history(
+    arms: Table,
+    experiment: Record,
+    shared: Record,
+    slots: Integers,
+    history: History,
+    active: Flags,
+    control: int,
+) -> tuple[Floats, int, bool, int, int, float]:
+    """As `assess`, from a history that the caller may have adjusted."""
+    table = np.zeros((ROWS, len(slots)))
     estimates, noise = estimate(history, shared), history.noise
     recent_rates, recent_impressions = estimate_recent(history, shared)
 

@@ -69,10 +69,14 @@ def decide(
     epoch: str,
     version: int,
     time_ms: int,
+    known: Assessment | None = None,
 ) -> Decision:
-    """`arms` are in name order, and at least one is active. The others get no weight."""
+    """`arms` are in name order, and at least one is active. The others get no weight.
+
+    `known` takes the place of the tally's own assessment.
+    """
     control = arms.index(config.control) if config.control in arms else NOBODY
-    known = assessment(tally, experiment, slots, active, control)
+    known = known or assessment(tally, experiment, slots, active, control)
     best, leader = POLICIES[config.policy](
         known.table,
         active,

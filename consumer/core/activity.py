@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from consumer.core.events import CLICK
+from consumer.core.events import CLICK, WITHDRAWN
 from consumer.core.native import Table
 from consumer.core.native.growth import grown
 from consumer.core.native.jit import kernel
@@ -56,7 +56,7 @@ def _note(outcomes: Table, experiments: Table, arms: Table, changed: NDArray[np.
         changed[outcome.experiment] = True
         experiment = experiments[outcome.experiment]
         experiment.last_ms = max(experiment.last_ms, outcome.time_ms)
-        if not outcome.flags & CLICK:
+        if not outcome.flags & (CLICK | WITHDRAWN):
             experiment.impressions += 1
             arm = arms[outcome.slot]
             arm.last_ms = max(arm.last_ms, outcome.time_ms)

@@ -1,9 +1,11 @@
 """Events as columns: what goes into the join, and what comes out of it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from consumer.core.experiment import CLICKS, IMPRESSIONS
 from consumer.core.native import Table
 
 # The flags of a row and of an outcome.
@@ -45,6 +47,7 @@ OUTCOME = np.dtype(
         ("slot", "i4"),  # the arm's number in its shard
         ("flags", "u1"),  # CLICK, FURTHER and WITHDRAWN, and the impression's HOLDOUT
         ("bucket", "u1"),  # 1 to UNIT_BUCKETS by the hash of the impression's unit, or 0
+        ("goal", "u1"),  # a reward's goal, by its number in the shard
     ],
     align=True,
 )
@@ -52,8 +55,12 @@ OUTCOME = np.dtype(
 
 @dataclass(frozen=True, slots=True)
 class Events:
-    """Rows, and the names that they point to. A click with an id may have the arm ""."""
+    """Rows, and the names that they point to. 
+
+    A reward with an id or a unit may have "" as its arm, and as its experiment too.
+    """
 
     experiments: list[str]
     arms: list[str]
     rows: Table
+    sides: Sequence[str] = (IMPRESSIONS, CLICKS)

@@ -5,6 +5,10 @@ from typing import Literal
 from msgspec import Struct, structs
 
 Policy = Literal["kl-ucb", "ucb1"]
+Per = Literal["impression", "unit"]
+
+# The sides of the input are impressions, and each goal. This goal is always there.
+IMPRESSIONS, CLICKS = "impressions", "clicks"
 
 MINUTE_MS = 60_000
 HOUR_MS = 60 * MINUTE_MS
@@ -22,6 +26,9 @@ class Config(Struct, frozen=True):
     holdout: float = 0.0
     control: str = "control"  # need not be one of the arms
     max_reward: float | None = None  # learnt if not given
+    per: Per = "impression"
+    goal: str = CLICKS
+    watch: tuple[str, ...] = ()
 
 
 class Rules(Struct, frozen=True):
@@ -46,6 +53,9 @@ class Declaration(Struct, frozen=True):
     holdout: float | None = None
     control: str | None = None
     max_reward: float | None = None
+    per: Per | None = None
+    goal: str | None = None
+    watch: tuple[str, ...] | None = None
 
     def over(self, defaults: Config) -> Config:
         given = {field: getattr(self, field) for field in Config.__struct_fields__}

@@ -4,6 +4,8 @@ import msgspec
 
 MAX_NAME_BYTES = 512
 MAX_ARMS = 1_000  # with the longest names, a JSON decision stays under Kafka's default 1 MiB
+MAX_SIDES = 16  # impressions, and a worker's goals
+MAX_WATCHED_GOALS = 4
 MAX_RECORD_BYTES = 1_000_000  # of our own: under Kafka's default, with room for its framing
 MAX_BATCH_BYTES = 32 << 20  # after decompression; it bounds a record too
 MAX_DEAD_LETTER_BYTES = 512 << 10

@@ -2,7 +2,7 @@
 
 Events reach a partition roughly in time order, so their times say how far it has come. But a phone
 may be a day fast and send a burst, so no single time, and no short run of them, can be believed.
-Each side of a partition, impressions or clicks, therefore keeps its last few thousand times, and
+Each side of a partition, impressions or one goal, therefore keeps its last few thousand times, and
 draws two figures from them:
 
 - The *latest* time is the best guess at the present. Statistics go by it, and no count depends on
@@ -25,8 +25,6 @@ from consumer.core.native import Table
 from consumer.core.native.jit import kernel
 from consumer.core.records import SideName, Watermark
 
-SIDES: tuple[SideName, ...] = ("impressions", "clicks")  # indexed by a row's CLICK flag
-
 VOTERS = 4096  # a power of two
 VOTING_PERIOD_S = 5.0
 _LEAST_VOTERS = 3
@@ -36,10 +34,10 @@ _OUTVOTED = 8  # one in this many may be behind the safe time
 class RecentTimes:
     """The last event times of one partition, by side."""
 
-    def __init__(self) -> None:
-        self._rings = np.zeros((len(SIDES), VOTERS), np.int64)
-        self._counts = np.zeros(len(SIDES), np.int64)
-        self._safe_ms = np.zeros(len(SIDES), np.int64)  # the highest so far
+    def __init__(self, sides: int) -> None:
+        self._rings = np.zeros((sides, VOTERS), np.int64)
+        self._counts = np.zeros(sides, np.int64)
+        self._safe_ms = np.zeros(sides, np.int64)  # the highest so far
         # The counts at two moments, a voting period apart, at which the partition was at its end.
         self._counts_at_end: list[list[int]] = []
         self._at_end_s = -np.inf
@@ -83,7 +81,7 @@ class RecentTimes:
     @property
     def front_ms(self) -> int:
         """A high guess at the time of the events that are being read now."""
-        return max(map(self._latest_ms, range(len(SIDES))))
+        return max(map(self._latest_ms, range(len(self._counts))))
 
     def _latest_ms(self, side: int) -> int:
         newest_ms = _median_of_three(self._rings[side], int(self._counts[side]), 1)
@@ -134,7 +132,7 @@ def _add(
     retimed = straggling = 0
     for i in range(len(rows)):
         row = rows[i]
-        side = row.flags & CLICK
+        side = row.side
         count = counts[side]
         if not 0 <= row.time_ms <= future_ms:
             row.time_ms = _median_of_three(rings[side], count, 1) if count else first_sane_ms

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from consumer.core.events import Events
 
 Source = str  # an input partition: its topic's id and its number
-SideName = Literal["impressions", "clicks"]
+SideName = str  # impressions, or a goal
 SkipReason = Literal[
     "malformed", "ignored_type", "unreadable_batch", "lost_to_retention", "lost_to_compaction"
 ]

@@ -8,22 +8,24 @@ from collections.abc import Iterable
 from heapq import heappop, heappush
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, structs
 from numpy.typing import NDArray
 
 from consumer.core import limits
 from consumer.core.activity import Activity
 from consumer.core.events import CLICK, NO_ID
-from consumer.core.experiment import Config, Declaration
+from consumer.core.experiment import CLICKS, Config, Declaration, Per
+from consumer.core.goals import MAX_GOALS, Goals
 from consumer.core.ids import hash_ids, salts
-from consumer.core.join.pending import SCOPE
+from consumer.core.join.entries import EVERY_EXPERIMENT, NO_EXPERIMENT, NO_SLOT, SCOPE
+from consumer.core.join.matching import key_of
+from consumer.core.join.pending import Join
 from consumer.core.native import Table
 from consumer.core.native.growth import grown
 from consumer.core.native.jit import kernel
 from consumer.core.native.lookup import MISSING, Lookup, look_up
-from consumer.core.stats.tally import Tally
 
-UNKNOWN = MISSING
+UNKNOWN = MISSING  # the slot of an arm that is new
 
 
 class Experiment(Struct):
@@ -32,17 +34,26 @@ class Experiment(Struct):
     serial: int
     declaration: Declaration | None = None
     slots: dict[str, int] = {}
+    # What its counts are counts of. Once it has any, a change of the defaults leaves these alone.
+    per: Per = "impression"
+    goals: dict[str, int] = {}  # the one that it maximises first, each with when it was added
+
+    @property
+    def goal(self) -> str:
+        return next(iter(self.goals))
 
 
 class Roster:
-    def __init__(self, tally: Tally, activity: Activity, defaults: Config) -> None:
+    def __init__(self, goals: Goals, activity: Activity, defaults: Config) -> None:
         self.experiments: dict[str, Experiment] = {}
         self.by_number: dict[int, Experiment] = {}
-        self._scopes = np.zeros(1, SCOPE)  # by number
         self.serial = 0
         self.slot_count = 0  # slots ever used at once
         self.version_1_salts: dict[str, int] = {}  # by name; see stored/version_1.py
-        self._tally, self._activity = tally, activity
+        self.join = Join(lambda name_salt: self._by_name_salt.get(name_salt))
+        self._scopes = np.zeros(1, SCOPE)  # by number
+        self._by_name_salt: dict[int, int] = {}
+        self._goals, self._activity = goals, activity
         self._defaults = defaults
         self._numbers: dict[str, int] = {}
         self._free_numbers: list[int] = []
@@ -54,6 +65,9 @@ class Roster:
         self.serial, self.slot_count = serial, slot_count
         for experiment in experiments:
             self._enrol(experiment)
+            self._update_scope(experiment)
+            for goal, since_ms in experiment.goals.items():
+                self._goals.resume(goal, experiment.number, since_ms)
         used = {slot for experiment in experiments for slot in experiment.slots.values()}
         self._free_slots = sorted(set(range(slot_count)) - used)
         self._free_numbers = sorted(
@@ -71,19 +85,26 @@ class Roster:
             self._configure(experiment)
 
     def scopes(self, names: list[str]) -> Table:
-        """For the join. An experiment that does not exist has the number UNKNOWN."""
+        """For the join. The name "" stands for every experiment."""
         known = self._numbers
-        numbers = np.array([known.get(name, UNKNOWN) for name in names], np.int64)
+        numbers = np.array([known.get(name, NO_EXPERIMENT) for name in names], np.int64)
         scopes = self._scopes.take(numbers, mode="clip")
-        if len(unknown := np.flatnonzero(numbers == UNKNOWN)):
-            scopes[unknown] = 0, 0, 0, self._defaults.window_ms, UNKNOWN
-            scopes["click_salt"][unknown] = salts([names[index] for index in unknown.tolist()])
+        if unknown := np.flatnonzero(numbers == NO_EXPERIMENT).tolist():
+            defaults = self._defaults
+            scopes[unknown] = 0, 0, 0, defaults.window_ms, NO_EXPERIMENT, 0, defaults.per == "unit"
+            scopes["name_salt"][unknown] = salts([names[index] for index in unknown])
+            scopes["number"][[index for index in unknown if not names[index]]] = EVERY_EXPERIMENT
         if self.version_1_salts:
             scopes["version_1_salt"] = [self.version_1_salts.get(name, 0) for name in names]
         return scopes
 
+    def running_scopes(self, but: Iterable[str]) -> Table:
+        is_running = self._scopes["goals"] != 0
+        is_running[[self._numbers[name] for name in but]] = False
+        return self._scopes.compress(is_running)
+
     def slots(self, rows: Table, scopes: Table, arms: list[str]) -> NDArray[np.int32]:
-        """Each row's slot, or UNKNOWN. A click with an id takes its impression's, and gets 0."""
+        """Each row's slot, or UNKNOWN. A reward that takes its impression's has NO_SLOT."""
         if self._unlabelled:
             self._label()
         slots = np.empty(len(rows), np.int32)
@@ -121,6 +142,11 @@ class Roster:
             experiment is None and len(self.experiments) >= limits.MAX_EXPERIMENTS
         ):
             return None
+        if MAX_GOALS in self._goals.numbers(filter(None, [declaration.goal, *(declaration.watch or ())])):
+            return None
+        if experiment and self._has_started(experiment) and declaration.per not in (None, experiment.per):
+            self.remove(experiment)  # impressions and units cannot be added up
+            return self.declare(name, declaration)
         experiment = experiment or self._open(name)
         experiment.declaration = declaration
         self._activity.experiments["learnt"][experiment.number] = False
@@ -132,7 +158,10 @@ class Roster:
     def remove(self, experiment: Experiment) -> None:
         del self.experiments[experiment.name], self._numbers[experiment.name]
         del self.by_number[experiment.number]
-        self._tally.close_experiment(experiment.number)
+        del self._by_name_salt[int(self._scopes["name_salt"][experiment.number])]
+        self._scopes[experiment.number] = 0
+        for goal in experiment.goals:
+            self._goals.stop(goal, experiment.number)
         self._activity.close_experiment(experiment.number, list(experiment.slots.values()))
         # Lowest first, so that a restored roster hands out the same ones.
         heappush(self._free_numbers, experiment.number)
@@ -152,29 +181,58 @@ class Roster:
         self.serial += 1
         experiment = Experiment(name, number, self.serial)
         self._enrol(experiment)
-        self._tally.open_experiment(number, self._defaults)
         self._activity.open_experiment(number)
+        self.join.open_experiment(number)
+        self._configure(experiment)
         return experiment
 
     def _enrol(self, experiment: Experiment) -> None:
         self.experiments[experiment.name] = self.by_number[experiment.number] = experiment
         self._numbers[experiment.name] = experiment.number
         self._scopes = grown(self._scopes, experiment.number + 1)
-        salt, click_salt = salts([experiment.serial, experiment.name])
-        window_ms = self.config(experiment).window_ms
-        self._scopes[experiment.number] = salt, click_salt, 0, window_ms, experiment.number
+        scope = self._scopes[experiment.number]
+        scope["salt"], scope["name_salt"] = salts([experiment.serial, experiment.name])
+        self._by_name_salt[int(scope["name_salt"])] = scope["number"] = experiment.number
+
+    def _has_started(self, experiment: Experiment) -> bool:
+        return bool(self._activity.experiments["impressions"][experiment.number])
 
     def _configure(self, experiment: Experiment) -> None:
-        config = self.config(experiment)
-        self._scopes["window_ms"][experiment.number] = config.window_ms
-        self._tally.configure(experiment.number, config)
+        config, number = self.config(experiment), experiment.number
+        goal = config.goal
+        if not self._has_started(experiment):
+            experiment.per = config.per
+        elif not (experiment.declaration and experiment.declaration.goal):
+            goal = experiment.goal
+        wanted = [*dict.fromkeys([goal, *config.watch])]
+        if MAX_GOALS in self._goals.numbers(wanted):
+            wanted = [*experiment.goals] or [CLICKS]
+        for each in experiment.goals.keys() - set(wanted):
+            self._goals.stop(each, number)
+        now_ms = int(self._activity.experiments["last_ms"][number])
+        for each in wanted:
+            # A cap in one goal's currency would mean nothing in another's.
+            own = config if each == goal else structs.replace(config, max_reward=None)
+            if each in experiment.goals:
+                self._goals.tallies[each].configure(number, own)
+            else:
+                self._goals.start(each, number, experiment.slots.values(), own, now_ms)
+        experiment.goals = {each: experiment.goals.get(each, now_ms) for each in wanted}
+        self._update_scope(experiment)
+
+    def _update_scope(self, experiment: Experiment) -> None:
+        scope = self._scopes[experiment.number]
+        scope["window_ms"] = self.config(experiment).window_ms
+        scope["goals"] = sum(1 << goal for goal in self._goals.numbers(experiment.goals))
+        scope["per_unit"] = experiment.per == "unit"
 
     def _open_arm(self, experiment: Experiment, arm: str) -> int:
         slot = heappop(self._free_slots) if self._free_slots else self.slot_count
         self.slot_count = max(self.slot_count, slot + 1)
         experiment.slots[arm] = slot
         self._unlabelled.append((experiment.number, arm, slot))
-        self._tally.open_arm(experiment.number, slot)
+        for goal in experiment.goals:
+            self._goals.tallies[goal].open_arm(experiment.number, slot)
         self._activity.open_arm(experiment.number, slot)
         return slot
 
@@ -199,7 +257,9 @@ def _find_slots(
     labels = handle[0]
     for i in range(len(rows)):
         row = rows[i]
-        if row.flags & CLICK and row.key != NO_ID:
-            slots[i] = 0
+        scope, arm_key = scopes[row.experiment], arm_keys[row.arm]
+        has_key = row.key != NO_ID or key_of(row, scope) != NO_ID
+        if row.flags & CLICK and (has_key or arm_key == NO_ID or scope.number == EVERY_EXPERIMENT):
+            slots[i] = NO_SLOT
         else:
-            slots[i] = look_up(labels, arm_keys[row.arm] ^ scopes[row.experiment].salt)
+            slots[i] = look_up(labels, arm_key ^ scope.salt)

@@ -6,6 +6,7 @@ the policy's word, the shard's owner asks for it and writes the answer to the jo
 """
 
 from collections import Counter
+from dataclasses import replace
 from typing import NamedTuple, assert_never
 
 import numpy as np
@@ -17,7 +18,9 @@ from consumer.core.activity import Activity
 from consumer.core.decision import Decision, final
 from consumer.core.events import Events
 from consumer.core.experiment import DAY_MS, Rules
-from consumer.core.join.pending import REASONS, Join
+from consumer.core.goals import Goals
+from consumer.core.join.entries import DROP_REASONS, EVERY_EXPERIMENT, NO_EXPERIMENT, TOO_MANY_ARMS
+from consumer.core.deciding import decide
 from consumer.core.native import Table
 from consumer.core.native.growth import grown
 from consumer.core.records import (
@@ -47,14 +50,14 @@ class Forgotten(NamedTuple):
 
 
 class Shard:
-    def __init__(self, rules: Rules, tally: Tally | None = None) -> None:
+    def __init__(self, rules: Rules, goals: Goals | None = None) -> None:
         self.rules = rules
         self.limit: int | None = None
         self.sources = Sources()
-        self.join = Join()
-        self.tally = tally or Tally()
+        self.goals = goals or Goals()
         self.activity = Activity()
-        self.roster = Roster(self.tally, self.activity, rules.defaults)
+        self.roster = Roster(self.goals, self.activity, rules.defaults)
+        self.join = self.roster.join
         self.ending: dict[str, str | None] = {}  # the arm asked for, until the owner concludes
         self.ended: dict[str, Decision] = {}
         self.skipped: Counter[str] = Counter()
@@ -73,7 +76,7 @@ class Shard:
                     self.skipped[reason] += count
             case Report():
                 self.sources.report(record)
-                self.advance(self.sources.stream_time())
+                self.advance(self.stream_time())
             case Configure():
                 self._configure(record.rules)
             case Limit():
@@ -99,15 +102,18 @@ class Shard:
             return
         scopes = self.roster.scopes(events.experiments)
         rows, slots = events.rows, self.roster.slots(events.rows, scopes, events.arms)
-        is_learning = slots.min() == UNKNOWN
+        is_learning = (slots == UNKNOWN).any()
         if is_learning:
             newest_ms = int(rows["time_ms"][slots == UNKNOWN].max())
             self.roster.learn(_arms_of(events, slots == UNKNOWN), self._dormant(newest_ms))
             scopes = self.roster.scopes(events.experiments)
             rows, slots = self._placed(rows, scopes, events.arms)
 
-        outcomes = self.join.add(rows, slots, scopes, self.rules.grace_ms, front_ms)
-        self.tally.add(outcomes)
+        goals = np.array([0, *self.goals.numbers(events.sides[1:])], np.uint8)  # by side
+        has_shared = (scopes["number"] == EVERY_EXPERIMENT).any()
+        running = self.roster.running_scopes(but=self.ending) if has_shared else scopes[:0]
+        outcomes = self.join.add(rows, slots, scopes, goals, running, self.rules.grace_ms, front_ms)
+        self.goals.add(outcomes)
         self._changed_numbers = grown(self._changed_numbers, len(self.activity.experiments))
         self.activity.add(outcomes, self._changed_numbers)
         self._evict()
@@ -115,11 +121,19 @@ class Shard:
             self._forget(self._dormant(newest_ms))
 
     def advance(self, time: StreamTime) -> None:
-        self.tally.advance(time.impressions.latest_ms, time.clicks.latest_ms)
+        self.goals.advance(time.impressions, time.rewards)
         if time.safe_ms is not None:
             self.join.expire(time.safe_ms)
-        if self.roster.version_1_salts and not self.join.clicks.live:
+        if self.roster.version_1_salts and not self.join.rewards.live:
             self.roster.version_1_salts = {}
+
+    @property
+    def awaited_goals(self) -> set[str]:
+        """Ids are held for these alone, so a goal that no experiment counts may stay silent."""
+        return self.goals.in_use() or {self.rules.defaults.goal}
+
+    def stream_time(self) -> StreamTime:
+        return self.sources.stream_time(self.awaited_goals)
 
     @property
     def capacity(self) -> int:
@@ -127,7 +141,8 @@ class Shard:
 
     @property
     def dropped(self) -> dict[str, int]:
-        return {**dict(zip(REASONS, self.join.dropped.tolist(), strict=False)), **self.skipped}
+        """By reason. None of these ever falls."""
+        return dict(zip(DROP_REASONS, self.join.highest_counts.tolist(), strict=False)) | self.skipped
 
     def names(self) -> list[str]:
         return [*self.roster.experiments, *self.ended]
@@ -143,7 +158,7 @@ class Shard:
 
     def idle(self) -> set[str]:
         """Learnt experiments that have had no traffic for the idle timeout."""
-        now_ms = self.sources.stream_time().impressions.safe_ms or 0
+        now_ms = self.stream_time().impressions.safe_ms or 0
         return self._names_of(self.activity.silent_since(now_ms - self.rules.idle_timeout_ms))
 
     def take_forgotten(self) -> list[Forgotten]:
@@ -153,8 +168,10 @@ class Shard:
 
     def take_changed(self) -> set[str]:
         """The experiments whose decisions have changed since the last call."""
-        names = self._changed_names | self._names_of(np.flatnonzero(self._changed_numbers))
-        self._changed_numbers[:] = False
+        names = self._changed_names
+        for changed in self._changed_numbers, self.join.experiment_counts["changed"]:
+            names |= self._names_of(np.flatnonzero(changed))
+            changed[:] = False
         self._changed_names = set()
         return names
 
@@ -165,49 +182,10 @@ class Shard:
         experiment = self.roster.experiments.get(name)
         if experiment is None:
             return None
-        arms, slots, active = self._arms_to_decide(experiment)
-        decision = policy.decide(
-            self.tally,
-            experiment.number,
-            self.roster.config(experiment),
-            name=name,
-            arms=arms,
-            slots=slots,
-            active=active,
-            epoch=epoch,
-            version=version,
-            time_ms=time_ms,
-        )
-        if experiment.declaration:
-            decision = structs.replace(decision, declared=True)
-        if not active.all():
-            state = "removed" if experiment.declaration else "retired"
-            marked = (
-                arm if in_play else structs.replace(arm, state=state)
-                for arm, in_play in zip(decision.arms, active.tolist(), strict=True)
-            )
-            decision = structs.replace(decision, arms=tuple(marked))
-        return final(decision, self.ending[name]) if name in self.ending else decision
-
-    def _arms_to_decide(
-        self, experiment: Experiment
-    ) -> tuple[list[str], NDArray[np.int64], NDArray[np.bool_]]:
-        """Their names in order, their slots, and which are in play."""
-        arms = sorted(experiment.slots)
-        slots = np.array([experiment.slots[arm] for arm in arms], np.int64)
-        if experiment.declaration:
-            listed = set(experiment.declaration.arms)
-            active = np.array([arm in listed for arm in arms])
-        else:
-            active = self.activity.arms["in_play"][slots]
-        if not active.any():  # it has had only clicks, which name their arms
-            active[:] = True
-        if len(arms) > limits.MAX_ARMS:  # new arms were declared in a full experiment
-            is_kept = np.array([arm == self.ending.get(experiment.name) for arm in arms])
-            ranked = np.lexsort((self.tally.impressions[slots], active, is_kept))
-            shown = np.sort(ranked[-limits.MAX_ARMS :])
-            return [arms[i] for i in shown], slots[shown], active[shown]
-        return arms, slots, active
+        kept = self.ending.get(name)
+        decision = decide(self.roster, self.goals, self.activity, experiment, kept)
+        decision = structs.replace(decision, epoch=epoch, version=version, time_ms=time_ms)
+        return final(decision, kept) if name in self.ending else decision
 
     def _without_ended(self, events: Events) -> Events:
         has_ended = np.array([self._has_ended(name) for name in events.experiments])
@@ -215,7 +193,7 @@ class Shard:
             return events
         rows = events.rows[~has_ended[events.rows["experiment"]]]
         self.skipped += Counter(ended_experiment=len(events.rows) - len(rows))
-        return Events(events.experiments, events.arms, rows)
+        return replace(events, rows=rows)
 
     def _has_ended(self, name: str) -> bool:
         return name in self.ended or name in self.ending
@@ -228,10 +206,9 @@ class Shard:
         placed = slots != UNKNOWN
         if placed.all():
             return rows, slots
-        is_new = scopes["number"][rows["experiment"][~placed]] == UNKNOWN
-        self.skipped += Counter(
-            too_many_experiments=int(is_new.sum()), too_many_arms=int((~is_new).sum())
-        )
+        numbers = scopes["number"][rows["experiment"][~placed]]
+        self.skipped += Counter(too_many_experiments=int((numbers == NO_EXPERIMENT).sum()))
+        self.join.count(TOO_MANY_ARMS, numbers[numbers != NO_EXPERIMENT])
         return rows[placed], slots[placed]
 
     def _dormant(self, now_ms: int) -> list[Experiment]:
@@ -254,9 +231,8 @@ class Shard:
         return {known[number].name for number in numbers.tolist() if number in known}
 
     def _evict(self) -> None:
-        clicks_ms = int(self.tally.shared["clicks_ms"][0])
-        for slots, times_ms in self.join.evict(self.capacity, clicks_ms):
-            self.tally.note_evicted(slots, times_ms)
+        for impressions in self.join.evict(self.capacity):
+            self.goals.note_evicted(impressions)
 
     def _configure(self, rules: Rules) -> None:
         if rules.defaults != self.rules.defaults:

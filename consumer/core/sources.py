@@ -1,13 +1,15 @@
 """What a shard knows of the input: which offsets it has applied, and how far time has come."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Container, Iterable, Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct
 
 from consumer.core.events import Events
+from consumer.core.experiment import IMPRESSIONS
 from consumer.core.records import Block, Progress, Report, SideName, Skip, Source, Watermark
 
 # Workers learn of new partitions at slightly different times, and their clocks differ.
@@ -24,8 +26,8 @@ class StreamTime(NamedTuple):
 
     # Each side's leading topic. A silent topic must not stop the statistics.
     impressions: Watermark
-    clicks: Watermark
-    safe_ms: int | None  # of the partition that is furthest behind, in any topic
+    rewards: Mapping[str, Watermark]  # by goal
+    safe_ms: int | None  # of the partition that is furthest behind, in any topic that is awaited
 
 
 class Sources:
@@ -50,7 +52,7 @@ class Sources:
         if not repeated:
             return events
         rows = np.delete(events.rows, np.concatenate(repeated))
-        return Events(events.experiments, events.arms, rows)
+        return replace(events, rows=rows)
 
     def new_skips(self, skip: Skip) -> list[tuple[str, int]]:
         """How many records are newly dropped, by reason."""
@@ -78,17 +80,21 @@ class Sources:
             if listing.listed_ms >= report.listed_ms - RETIRE_AFTER_MS
         }
 
-    def stream_time(self) -> StreamTime:
+    def stream_time(self, awaited_goals: Container[str]) -> StreamTime:
         partitions: dict[tuple[SideName, str], list[Watermark]] = defaultdict(list)
         for source, listing in self.listed.items():
             for side, watermark in listing.progress.watermarks.items():
                 partitions[side, topic_of(source)].append(watermark)
-        topics = {key: _slowest(watermarks) for key, watermarks in partitions.items()}
-        return StreamTime(
-            leading(mark for (side, _), mark in topics.items() if side == "impressions"),
-            leading(mark for (side, _), mark in topics.items() if side == "clicks"),
-            _slowest(topics.values()).safe_ms,
-        )
+        topics = {key: slowest(watermarks) for key, watermarks in partitions.items()}
+        sides = {IMPRESSIONS: leading([])}
+        for (side, _), watermark in topics.items():
+            sides[side] = leading([watermark, sides.get(side, watermark)])
+        awaited = [
+            watermark
+            for (side, _), watermark in topics.items()
+            if side == IMPRESSIONS or side in awaited_goals
+        ]
+        return StreamTime(sides.pop(IMPRESSIONS), sides, slowest(awaited).safe_ms)
 
 
 def topic_of(source: Source) -> str:
@@ -110,7 +116,7 @@ def leading(watermarks: Iterable[Watermark]) -> Watermark:
     return Watermark(later(*(m.latest_ms for m in marks)), later(*(m.safe_ms for m in marks)))
 
 
-def _slowest(watermarks: Iterable[Watermark]) -> Watermark:
+def slowest(watermarks: Iterable[Watermark]) -> Watermark:
     marks = list(watermarks)
     return Watermark(earliest(*(m.latest_ms for m in marks)), earliest(*(m.safe_ms for m in marks)))
 

@@ -10,21 +10,23 @@ from numpy.typing import ArrayLike, NDArray
 from consumer.core import limits
 from consumer.core.decision import Decision
 from consumer.core.events import CLICK, HOLDOUT, NO_ID, ROW, Events
-from consumer.core.experiment import Config, Policy, Rules
+from consumer.core.experiment import CLICKS, IMPRESSIONS, Config, Per, Policy, Rules
 from consumer.core.ids import hash_ids
 from consumer.core.native import Table
 from consumer.core.progress import RecentTimes
-from consumer.core.records import Declare
+from consumer.core.records import Declare, Watermark
 from consumer.core.retirement import Retirement
 from consumer.core.shard import Shard
-from consumer.core.sources import StreamTime, earliest
+from consumer.core.sources import StreamTime, slowest
 from consumer.errors import InputError
 from consumer.settings import declaration, duration_ms
+from consumer.settings.experiments import goal_name
 
 log = logging.getLogger(__name__)
 
 Values = Sequence[Any] | NDArray[Any]
 
+_KEY_FIELDS = {"ids": "key", "units": "unit", "reward_ids": "reward_id"}
 _STEP = 1 << 15  # rows at a time, so that the passes over them stay in the cache
 
 
@@ -47,20 +49,19 @@ class Engine:
         grace: str = "5m",
         arm_timeout: str = "1h",
         max_pending: int = Rules().max_pending,
+        per: Per = "impression",
+        goal: str = CLICKS,
     ) -> None:
-        table = {
-            "arms": ["control"],
-            "policy": policy,
-            "exploration": exploration,
-            "window": window,
-        }
+        table = {"policy": policy, "exploration": exploration, "window": window}
+        table |= {"per": per, "goal": goal}
         if max_pending < 1:
             raise InputError("max_pending must be at least 1")
-        defaults = declaration("Engine", table).over(Config())
+        defaults = declaration("Engine", {"arms": ["control"], **table}).over(Config())
         self._shard = Shard(
             Rules(defaults, duration_ms(grace), max_pending, duration_ms(arm_timeout))
         )
-        self._times = RecentTimes()
+        self._sides = [IMPRESSIONS]
+        self._times = RecentTimes(limits.MAX_SIDES)
         self._retirement = Retirement()
         self._version = 0
         self._time_ms = 0
@@ -78,30 +79,44 @@ class Engine:
         ids: Values | None = None,
         times_ms: ArrayLike | None = None,
         holdout: ArrayLike = False,
+        *,
+        units: Values | None = None,
     ) -> None:
         """Events without times come at the latest time seen so far."""
-        rows = self._rows(len(arms), ids, times_ms, holdout)
+        if not experiment:
+            raise InputError("impressions need an experiment")
+        rows = self._rows(len(arms), times_ms, holdout, ids=ids, units=units)
         self._count(experiment, rows, arms)
 
     def clicks(
         self,
-        experiment: str,
+        experiment: str | None,
         ids: Values | None = None,
         times_ms: ArrayLike | None = None,
         rewards: ArrayLike | None = None,
         arms: Values | None = None,
         holdout: ArrayLike = False,
+        *,
+        units: Values | None = None,
+        reward_ids: Values | None = None,
+        goal: str = CLICKS,
     ) -> None:
-        """A click needs the id of its impression, or else an arm."""
-        given = ids if ids is not None else arms
+        """A reward needs its impression's id or unit, or else an experiment and an arm.
+
+        With no experiment, it is credited in every one that holds that id or unit.
+        """
+        given = next((each for each in (ids, units, arms) if each is not None), None)
         if given is None:
-            raise InputError("clicks need ids or arms")
-        rows = self._rows(len(given), ids, times_ms, holdout)
+            raise InputError("clicks need ids, units or arms")
+        rows = self._rows(len(given), times_ms, holdout, ids=ids, units=units, reward_ids=reward_ids)
+        if not experiment and not (rows["key"] | rows["unit"]).all():
+            raise InputError("a click with no experiment needs an id or a unit")
         rows["flags"] |= CLICK
+        rows["side"] = self._side(goal)
         rows["reward"] = 1.0 if rewards is None else _column("rewards", rewards, len(rows))
         if not np.isfinite(rows["reward"]).all():
             raise InputError("rewards must be finite numbers")
-        self._count(experiment, rows, arms)
+        self._count(experiment or "", rows, arms)
 
     def decide(self, experiment: str) -> Decision:
         decision = self._shard.decide(experiment, "engine", self._version, self._time_ms)
@@ -114,15 +129,23 @@ class Engine:
         """How many events were not counted, by reason."""
         return self._shard.dropped
 
+    def _side(self, goal: str) -> int:
+        if goal not in self._sides[1:]:
+            if len(self._sides) == limits.MAX_SIDES:
+                raise InputError(f"there can be at most {limits.MAX_SIDES - 1} goals")
+            self._sides.append(goal_name(goal))
+        return self._sides.index(str(goal))
+
     def _rows(
-        self, size: int, ids: Values | None, times_ms: ArrayLike | None, holdout: ArrayLike
+        self, size: int, times_ms: ArrayLike | None, holdout: ArrayLike, **keys: Values | None
     ) -> Table:
         rows = np.zeros(size, ROW)
-        if ids is not None:
+        for name, values in keys.items():
             try:
-                rows["key"] = _column("ids", hash_ids(_as_list(ids)), size)
+                if values is not None:
+                    rows[_KEY_FIELDS[name]] = _column(name, hash_ids(_as_list(values)), size)
             except TypeError:
-                raise InputError("ids must be strings, integers or bytes") from None
+                raise InputError(f"{name} must be strings, integers or bytes") from None
         times = _column("times_ms", self._time_ms if times_ms is None else times_ms, size)
         if size and not 0 <= times.min() <= times.max() <= limits.MAX_TIME_MS:
             raise InputError("times_ms must be milliseconds between 1970 and 2100")
@@ -138,10 +161,10 @@ class Engine:
             names, codes = _encode(arms)
             rows["arm"] = _column("arms", codes, len(rows))
         if "" in names:
-            needs_arm = (rows["flags"] & CLICK == 0) | (rows["key"] == NO_ID)
+            needs_arm = (rows["flags"] & CLICK == 0) | (rows["key"] | rows["unit"] == NO_ID)
             if (needs_arm & (np.array(names) == "")[rows["arm"]]).any():
-                raise InputError("an impression, or a click without an id, needs an arm")
-        if not experiment or not all(map(limits.name_fits, [experiment, *names])):
+                raise InputError("an impression, or a click with no id or unit, needs an arm")
+        if not all(map(limits.name_fits, [experiment, *names])):
             raise InputError(f"a name has 1 to {limits.MAX_NAME_BYTES} bytes")
 
         self._time_ms = max(self._time_ms, int(rows["time_ms"].max()))
@@ -149,18 +172,20 @@ class Engine:
         for start in range(0, len(rows), _STEP):
             part = rows[start : start + _STEP]
             self._times.add(part, limits.MAX_TIME_MS, shard.rules.grace_ms)
-            shard.count(Events([experiment], names, part), self._time_ms)
+            shard.count(Events([experiment], names, part, self._sides), self._time_ms)
         self._advance()
         self._version += 1
 
     def _advance(self) -> None:
         """Do what a report of progress, and then the shard's owner, would do."""
         shard = self._shard
-        shown, clicked = self._times.watermark(0), self._times.watermark(CLICK)
-        shard.advance(StreamTime(shown, clicked, earliest(shown.safe_ms, clicked.safe_ms)))
+        marks = {name: self._times.watermark(side) for side, name in enumerate(self._sides)}
+        unknown = Watermark(None, None)
+        behind = slowest(marks.get(side, unknown) for side in (IMPRESSIONS, *shard.awaited_goals))
+        shard.advance(StreamTime(marks.pop(IMPRESSIONS), marks, behind.safe_ms))
         # With no clock to say that the input is quiet, the safe time trails by thousands of events.
-        if (latest_ms := earliest(shown.latest_ms, clicked.latest_ms)) is not None:
-            shard.join.count_unmatched(latest_ms)
+        if behind.latest_ms is not None:
+            shard.join.count_unmatched(behind.latest_ms)
         for retirement in self._retirement.review(shard, self._times.usual_ms(0)):
             shard.apply(retirement)
         for name, impressions in shard.take_forgotten():

@@ -17,6 +17,8 @@ DROP_REASONS = (
     "duplicate_click",
     "late_click",
     "unmatched_click",
+    "unwatched_goal",
+    "no_unit",
     "ended_experiment",
     "too_many_arms",
     "too_many_experiments",

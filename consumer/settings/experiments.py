@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, get_args
 
-from consumer.core.experiment import Declaration, Policy
-from consumer.core.limits import MAX_ARMS
+from consumer.core.experiment import IMPRESSIONS, Declaration, Per, Policy
+from consumer.core.limits import MAX_ARMS, MAX_WATCHED_GOALS
 from consumer.errors import InputError
 from consumer.settings import values
 from consumer.settings.sources import read_toml
@@ -24,15 +24,31 @@ def _arms(value: object) -> tuple[str, ...]:
     return arms
 
 
+def goal_name(value: object) -> str:
+    if values.name(value) == IMPRESSIONS:
+        raise InputError(f"{IMPRESSIONS!r} cannot name a goal")
+    return values.name(value)
+
+
+def _watch(value: object) -> tuple[str, ...]:
+    goals = () if value in ([], ()) else values.several(goal_name)(value)
+    if len(goals) > MAX_WATCHED_GOALS:
+        raise InputError(f"must list at most {MAX_WATCHED_GOALS} goals, not {len(goals)}")
+    return goals
+
+
 # These may also be given as the worker's defaults.
 DEFAULTS: dict[str, values.Reader] = {
     "policy": values.one_of(*get_args(Policy)),
     "exploration": values.number(0, 10**12),
     "window": values.positive_duration_ms,
+    "per": values.one_of(*get_args(Per)),
+    "goal": goal_name,
 }
 KEYS: dict[str, values.Reader] = {
     "arms": _arms,
     **DEFAULTS,
+    "watch": _watch,
     "min_weight": values.number(0, 1),
     "half_life": values.positive_duration_ms,
     "holdout": values.number(0, 0.99),

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from consumer.core.experiment import Config, Rules
+from consumer.core.experiment import CLICKS, IMPRESSIONS, Config, Rules
 from consumer.errors import InputError
 from consumer.settings import experiments, fields, kafka, values
 from consumer.settings.paths import Fields
@@ -34,6 +34,10 @@ class Settings:
     decision_interval_ms: int = 100
     decision_format: Literal["msgpack", "json"] = "msgpack"
     http: tuple[str, int] = ("127.0.0.1", 9464)
+
+    @property
+    def sides(self) -> tuple[str, ...]:
+        return IMPRESSIONS, CLICKS
 
 
 # The reader of each key, or the readers of a table's keys.

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from consumer.core.events import ROW, Events
+from consumer.core.events import CLICK, NO_ID, ROW, Events
 from consumer.core.limits import MAX_RECORD_BYTES, MAX_TIME_MS
 from consumer.core.native import Table
 from consumer.core.native.jit import kernel
@@ -13,18 +13,25 @@ from consumer.core.records import Block, Control, Source
 from consumer.stored import journal
 from consumer.stored.journal import Column, PackedBlock
 
+Hashes = NDArray[np.uint64]
+
 _MAX_ROWS = 40_000
-_COLUMNS = ("time_ms", "offset", "experiment", "arm", "flags")
+_COLUMNS = ("time_ms", "offset", "experiment", "arm", "flags", "side")
+
+EVERY_SHARD = -1
 
 
 def split(
     events: Events,
     runs: Sequence[tuple[Source, int]],
     shards: NDArray[np.int16],
+    shard_count: int,
     front_ms: int,
     firsts: Mapping[int, int] | None = None,
 ) -> Iterator[tuple[int, bytes]]:
-    """Journal records with their shards, in order. `shards` is by index of experiment.
+    """Journal records with their shards, in order. 
+
+    `shards` is by index of experiment, and may say EVERY_SHARD.
 
     Given `firsts`, only its shards get records, each of the rows from that index on.
     """
@@ -33,7 +40,7 @@ def split(
 
     def records(picked: NDArray[np.intp]) -> Iterator[bytes]:
         if len(picked) <= _MAX_ROWS:
-            keys, rewards, columns = _gather(events.rows, picked)
+            keys, units, reward_ids, rewards, columns = _gather(events.rows, picked)
             experiments = _renumber(columns[_COLUMNS.index("experiment")], scratch).tolist()
             arms = _renumber(columns[_COLUMNS.index("arm")], scratch).tolist()
             ends = np.searchsorted(picked, run_ends).tolist()
@@ -46,6 +53,9 @@ def split(
                 keys.tobytes(),
                 rewards.tobytes(),
                 dict(zip(_COLUMNS, _narrow(columns), strict=True)),
+                list(events.sides),
+                units.tobytes(),
+                reward_ids.tobytes(),
             )
             record = journal.encode(packed)
             if len(record) <= MAX_RECORD_BYTES:
@@ -54,7 +64,7 @@ def split(
         for half in np.array_split(picked, 2):
             yield from records(half)
 
-    order, bounds = _group(events.rows, shards)
+    order, bounds = _group(events.rows, shards, shard_count)
     for shard in np.flatnonzero(np.diff(bounds)).tolist():
         picked = order[bounds[shard] : bounds[shard + 1]]
         first = 0 if firsts is None else firsts.get(shard, len(order))
@@ -74,18 +84,27 @@ def _unpack(packed: PackedBlock) -> Block:
     keys = np.frombuffer(packed.keys, "<u8")
     size = len(keys)
     rewards = np.frombuffer(packed.rewards, "<f8")
-    if len(rewards) not in (0, size) or not size == sum(count for _, count in packed.runs) > 0:
+    units, reward_ids = np.frombuffer(packed.units, "<u8"), np.frombuffer(packed.reward_ids, "<u8")
+    if {len(rewards), len(units)} - {0, size} or not size == sum(n for _, n in packed.runs) > 0:
         raise ValueError("its columns differ in length")
     columns = np.empty((len(_COLUMNS), size), np.int64)
     for column, name in zip(columns, _COLUMNS, strict=True):
+        if name == "side" and name not in packed.columns:  # version 1
+            column[:] = columns[_COLUMNS.index("flags")] & CLICK
+            continue
         least, data = packed.columns[name]
         column[:] = np.frombuffer(data, f"<u{len(data) // size}") if data else 0
         column += least
-    ceilings = [MAX_TIME_MS + 1, 1 << 62, len(packed.experiments), len(packed.arms), 8]
+    names = packed.experiments, packed.arms
+    ceilings = np.array([MAX_TIME_MS + 1, 1 << 62, *map(len, names), 8, len(packed.sides)])
     rows = np.empty(size, ROW)
-    if not _scatter(keys, rewards, columns, np.array(ceilings), rows):
+    if not _scatter(keys, units, reward_ids, rewards, columns, ceilings, rows):
         raise ValueError("a value is out of range")
-    return Block(Events(packed.experiments, packed.arms, rows), packed.runs, packed.front_ms)
+    if "" in packed.experiments:
+        is_shared = np.array([not name for name in packed.experiments])[rows["experiment"]]
+        if not (rows["flags"][is_shared] & CLICK).all():
+            raise ValueError("an impression names no experiment")
+    return Block(Events(*names, rows, packed.sides), packed.runs, packed.front_ms)
 
 
 def _narrow(columns: NDArray[np.int64]) -> Iterator[Column]:
@@ -96,58 +115,82 @@ def _narrow(columns: NDArray[np.int64]) -> Iterator[Column]:
 
 
 @kernel
-def _group(rows: Table, shards: NDArray[np.int16]) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+def _group(
+    rows: Table, shards: NDArray[np.int16], shard_count: int
+) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
     """A stable counting sort by shard: the order, and where each shard starts in it."""
-    highest = 0
+    bounds, everywhere = np.zeros(shard_count + 2, np.intp), 0
     for i in range(len(rows)):
-        highest = max(highest, shards[rows[i].experiment])
-    bounds = np.zeros(highest + 3, np.intp)
+        shard = shards[rows[i].experiment]
+        everywhere += shard == EVERY_SHARD
+        bounds[shard + 2] += shard != EVERY_SHARD
+    for shard in range(2, len(bounds)):
+        bounds[shard] += bounds[shard - 1] + everywhere
+    order = np.empty(bounds[-1], np.intp)
     for i in range(len(rows)):
-        bounds[shards[rows[i].experiment] + 2] += 1
-    for shard in range(1, len(bounds)):
-        bounds[shard] += bounds[shard - 1]
-    order = np.empty(len(rows), np.intp)
-    for i in range(len(rows)):
-        place = shards[rows[i].experiment] + 1
-        order[bounds[place]] = i
-        bounds[place] += 1
+        shard = shards[rows[i].experiment]
+        first, last = (0, shard_count) if shard == EVERY_SHARD else (shard + 0, shard + 1)
+        for place in range(first + 1, last + 1):
+            order[bounds[place]] = i
+            bounds[place] += 1
     return order, bounds[:-1]
 
 
 @kernel
 def _gather(
     rows: Table, picked: NDArray[np.intp]
-) -> tuple[NDArray[np.uint64], NDArray[np.float64], NDArray[np.int64]]:
-    keys, rewards = np.empty(len(picked), np.uint64), np.empty(len(picked), np.float64)
-    columns = np.empty((len(_COLUMNS), len(picked)), np.int64)
-    all_ones = True
-    for i in range(len(picked)):
+) -> tuple[Hashes, Hashes, Hashes, NDArray[np.float64], NDArray[np.int64]]:
+    """Keys, units, reward ids and rewards, each empty if it says nothing, and the `_COLUMNS`."""
+    size = len(picked)
+    keys, units = np.empty(size, np.uint64), np.empty(size, np.uint64)
+    reward_ids, rewards = np.empty(size, np.uint64), np.empty(size, np.float64)
+    columns = np.empty((len(_COLUMNS), size), np.int64)
+    has_units = has_reward_ids = has_amounts = False
+    reward_count = 0
+    for i in range(size):
         row = rows[picked[i]]
-        keys[i], rewards[i] = row.key, row.reward
-        all_ones &= row.reward == 1
+        keys[i], units[i], rewards[i] = row.key, row.unit, row.reward
+        has_units |= row.unit != NO_ID
+        has_amounts |= row.reward != 1
+        if row.flags & CLICK:
+            reward_ids[reward_count] = row.reward_id
+            has_reward_ids |= row.reward_id != NO_ID
+            reward_count += 1
         columns[0, i], columns[1, i], columns[2, i] = row.time_ms, row.offset, row.experiment
-        columns[3, i], columns[4, i] = row.arm, row.flags
-    return keys, rewards[: 0 if all_ones else len(picked)], columns
+        columns[3, i], columns[4, i], columns[5, i] = row.arm, row.flags, row.side
+    return (
+        keys,
+        units[: size * has_units],
+        reward_ids[: reward_count * has_reward_ids],
+        rewards[: size * has_amounts],
+        columns,
+    )
 
 
 @kernel
 def _scatter(
-    keys: NDArray[np.uint64],
+    keys: Hashes,
+    units: Hashes,
+    reward_ids: Hashes,
     rewards: NDArray[np.float64],
     columns: NDArray[np.int64],
     ceilings: NDArray[np.int64],
     rows: Table,
 ) -> bool:
-    valid = True
+    valid, reward_count = True, 0
     for i in range(len(rows)):
         row = rows[i]
         row.key, row.reward = keys[i], rewards[i] if len(rewards) else 1.0
+        row.unit, row.reward_id = units[i] if len(units) else np.uint64(NO_ID), NO_ID
         row.time_ms, row.offset, row.experiment = columns[0, i], columns[1, i], columns[2, i]
-        row.arm, row.flags = columns[3, i], columns[4, i]
+        row.arm, row.flags, row.side = columns[3, i], columns[4, i], columns[5, i]
+        if row.flags & CLICK and reward_count < len(reward_ids):
+            row.reward_id = reward_ids[reward_count]
+        reward_count += row.flags & CLICK
         valid &= np.isfinite(row.reward)
         for column in range(len(_COLUMNS)):
             valid &= 0 <= columns[column, i] < ceilings[column]
-    return valid
+    return valid and (len(reward_ids) == 0 or len(reward_ids) == reward_count)
 
 
 @kernel

@@ -14,12 +14,31 @@ _from_json = msgspec.json.Decoder(Decision).decode
 
 
 def encode(decision: Decision, format_: str) -> bytes:
-    """A decision that would not fit a Kafka record leaves out the arms that are out of play."""
     value = ENCODERS[format_](decision)
-    if len(value) <= MAX_RECORD_BYTES:
-        return value
+    return value if len(value) <= MAX_RECORD_BYTES else ENCODERS[format_](fitted(decision, format_))
+
+
+def fitted(decision: Decision, format_: str) -> Decision:
+    """With as little left out as it takes to fit a Kafka record. What serving needs goes last."""
+    for leave_out in _without_watched, _without_arms_out_of_play, _without_gains:
+        if len(ENCODERS[format_](decision)) <= MAX_RECORD_BYTES:
+            break
+        decision = leave_out(decision)
+    return decision
+
+
+def _without_watched(decision: Decision) -> Decision:
+    return structs.replace(decision, watched=None)
+
+
+def _without_arms_out_of_play(decision: Decision) -> Decision:
     in_play = tuple(arm for arm in decision.arms if arm.state is None)
-    return ENCODERS[format_](structs.replace(decision, arms=in_play, holdout_arms=None))
+    return structs.replace(decision, arms=in_play, holdout_arms=None)
+
+
+def _without_gains(decision: Decision) -> Decision:
+    arms = tuple(structs.replace(arm, gain=None) for arm in decision.arms)
+    return structs.replace(decision, arms=arms)
 
 
 def decode(value: bytes) -> Decision:

@@ -19,7 +19,8 @@ Time = Annotated[int, Meta(ge=0, le=MAX_TIME_MS)]
 Duration = Annotated[int, Meta(ge=0, le=MAX_WINDOW_MS)]
 Share = Annotated[float, Meta(ge=0, le=1)]
 Policy = Literal["kl-ucb", "ucb1"]
-Side = Literal["impressions", "clicks"]
+Per = Literal["impression", "unit"]
+Side = str  # impressions, or a goal
 
 
 class Defaults(Struct):
@@ -29,6 +30,9 @@ class Defaults(Struct):
     min_weight: Share
     half_life_ms: Duration | None
     holdout: Share
+    # Version 1 had none of these.
+    per: Per = "impression"
+    goal: str = "clicks"
 
 
 class Rules(Struct):
@@ -47,8 +51,12 @@ class Declaration(Struct):
     min_weight: Share | None
     half_life_ms: Duration | None
     holdout: Share | None
+    # Version 1 had none of these.
     control: str | None = None
     max_reward: Annotated[float, Meta(gt=0)] | None = None
+    per: Per | None = None
+    goal: str | None = None
+    watch: tuple[str, ...] | None = None
 
 
 class Watermark(Struct):

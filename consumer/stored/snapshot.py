@@ -1,6 +1,6 @@
 """Snapshots: a shard in pieces that each fit a Kafka record.
 
-The sections come in order: the state, the pending impressions, the waiting clicks, and an end.
+The sections come in order: the state, the entries of each of the join's queues, and an end.
 """
 
 from collections.abc import Callable, Iterator
@@ -13,6 +13,7 @@ from msgspec import Struct
 
 from consumer.core.native import Table
 from consumer.core.native.queue import FrozenQueue, Queue
+from consumer.core.join.entries import WIDE_ENTRY
 from consumer.core.shard import Shard
 from consumer.stored import state, version_1
 from consumer.stored.envelope import Envelope
@@ -20,11 +21,19 @@ from consumer.stored.envelope import Envelope
 ENVELOPE = Envelope("snapshot", b"UCBS")
 PIECE_BYTES = 900_000
 
-Section = Literal["state", "impressions", "clicks", "end"]
+Section = Literal["state", "impressions", "rewards", "repeats", "credits", "end", "clicks"]
 
-# Each entry's key, its packed time, slot and flags, when it is due, and a click's reward.
+# Each entry has its key, its packed time, slot and flags, and when it is due.
 _ENTRY = [("key", "<u8"), ("packed", "<i8"), ("due_s", "<u4")]
-_ENTRIES = {"impressions": np.dtype(_ENTRY), "clicks": np.dtype([*_ENTRY, ("reward", "<f8")])}
+_ENTRIES = {
+    "impressions": np.dtype(_ENTRY),
+    "repeats": np.dtype([*_ENTRY, ("bucket", "<u4")]),
+    "credits": np.dtype([*_ENTRY, ("amount", "<f8")]),
+    "rewards": np.dtype(
+        [*_ENTRY, ("amount", "<f8"), ("reward_id", "<u8"), ("name_salt", "<u8"), ("goal", "u1")]
+    ),
+    "clicks": np.dtype([*_ENTRY, ("amount", "<f8")]),  # the rewards of format version 1
+}
 
 
 class Piece(Struct):
@@ -42,8 +51,10 @@ def encode(shard: Shard, epoch: str, offset: int, attempt: str) -> Iterator[byte
     first = memoryview(msgspec.msgpack.encode(state.store(shard)))
     sections = chain(
         (("state", first[at : at + PIECE_BYTES]) for at in range(0, len(first), PIECE_BYTES)),
-        _entries("impressions", shard.join.impressions.freeze()),
-        _entries("clicks", shard.join.clicks.freeze()),
+        *(
+            _entries(section, queue.freeze(), _stored(section, queue))
+            for section, queue in shard.join.queues.items()
+        ),
         [("end", memoryview(b""))],
     )
     header = {"epoch": epoch, "offset": offset, "attempt": attempt}
@@ -78,8 +89,9 @@ class Assembler:
             shard = self._shard = self._shard or self._restore(piece.version)
             if piece.section == "end":
                 return shard
-            queue: Queue = getattr(shard.join, piece.section)
-            entries = _in_memory(np.frombuffer(piece.data, _ENTRIES[piece.section]), queue.dtype)
+            queue = shard.join.queues["rewards" if piece.section == "clicks" else piece.section]
+            stored = np.frombuffer(piece.data, _stored(piece.section, queue))
+            entries = _in_memory(stored, queue.dtype)
             if self._upgrade_impressions and piece.section == "impressions":
                 self._upgrade_impressions(entries)
             shard.join.restore(queue, entries, shard.roster.slot_count)
@@ -95,11 +107,17 @@ class Assembler:
 
 def size_of(shard: Shard) -> int:
     """Roughly the bytes that `encode` would give."""
-    return 20 * len(shard.join) + 500 * shard.roster.slot_count + 1000 * len(shard.ended)
+    arms = sum(len(tally.arms) for tally in shard.goals.tallies.values())
+    return 20 * len(shard.join) + 500 * arms + 1000 * len(shard.ended)
 
 
-def _entries(section: str, frozen: FrozenQueue) -> Iterator[tuple[str, memoryview]]:
-    dtype = _ENTRIES[section]
+def _stored(section: str, queue: Queue) -> np.dtype[Any]:
+    return _ENTRIES["repeats" if queue.dtype == WIDE_ENTRY else section]
+
+
+def _entries(
+    section: str, frozen: FrozenQueue, dtype: np.dtype[Any]
+) -> Iterator[tuple[str, memoryview]]:
     for entries in frozen.drain(PIECE_BYTES // dtype.itemsize):
         yield section, entries[list(dtype.names or ())].astype(dtype).view(np.uint8).data
 

@@ -13,18 +13,18 @@ from typing import Any
 
 import msgspec
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, structs
 from numpy.lib.format import descr_to_dtype
 from numpy.typing import NDArray
 
 from consumer.core.decision import Decision
 from consumer.core.ids import hash_ids, salts
-from consumer.core.join.pending import slots_of
+from consumer.core.join.entries import slots_of
 from consumer.core.native import Table
 from consumer.stored import schema, statistics
 from consumer.stored.columns import StoredTable
-from consumer.stored.state import JoinDrops, State, StoredExperiment, StoredListing
 from consumer.stored.version_1_tally import upgraded_tally
+from consumer.stored.state import JOIN_COUNTS, State, StoredExperiment, StoredListing
 
 
 class _Array(Struct, array_like=True):
@@ -47,11 +47,19 @@ class _Sources(Struct):
     listed: dict[str, _Listing]
 
 
+class _Experiment(Struct):
+    name: str
+    number: schema.Count
+    serial: schema.Count
+    declaration: schema.Declaration | None
+    slots: dict[str, schema.Count]
+
+
 class _State(Struct):
     rules: schema.Rules
     limit: int | None
     sources: _Sources
-    experiments: list[StoredExperiment]
+    experiments: list[_Experiment]
     serial: int
     slot_count: int
     ended: dict[str, Decision]
@@ -67,9 +75,15 @@ def snapshot_state(data: bytearray) -> tuple[State, Callable[[Table], None]]:
     """The state, and a function that gives the snapshot's pending impressions their new keys."""
     old = msgspec.msgpack.decode(data, type=_State)
     # Clicks alone made experiments that have no arms, and so no counts.
-    experiments = [each for each in old.experiments if each.slots]
+    experiments = [
+        StoredExperiment(*structs.astuple(each), per="impression", goals={"clicks": 0})
+        for each in old.experiments
+        if each.slots
+    ]
     old_salts = hash_ids([each.serial for each in old.experiments]).tolist()
-    duplicates, duplicate_clicks, late, unmatched, still_late = old.dropped.unpacked().tolist()
+    shard_counts = _shard_counts(old.dropped.unpacked(), old.skipped.pop("too_many_arms", 0))
+    activity = old.experiment_activity.unpacked()
+    tally = upgraded_tally({name: array.unpacked() for name, array in old.tally.items()})
     state = State(
         rules=old.rules,
         limit=old.limit,
@@ -84,15 +98,28 @@ def snapshot_state(data: bytearray) -> tuple[State, Callable[[Table], None]]:
         skipped=old.skipped,
         forgotten=0,
         evicted=old.evicted,
-        join_drops=JoinDrops(duplicates, duplicate_clicks, late, unmatched, still_late, unmatched),
+        held_since_ms=0,
+        has_wide_impressions=False,
+        shard_counts=shard_counts,
+        experiment_counts=_table(**dict.fromkeys(JOIN_COUNTS, np.zeros(len(activity), np.int64))),
         version_1_salts={e.name: salt for e, salt in zip(old.experiments, old_salts, strict=True)},
-        experiment_activity=_experiment_activity(old.experiment_activity.unpacked(), experiments),
+        experiment_activity=_experiment_activity(activity, experiments),
         arm_activity=_arm_activity(old.arm_activity.unpacked(), experiments),
-        statistics=statistics.store(
-            upgraded_tally({name: array.unpacked() for name, array in old.tally.items()})
-        ),
+        statistics={"clicks": statistics.store(tally)},
     )
     return state, _resalting(experiments, old.slot_count)
+
+
+def _shard_counts(dropped: Table, too_many_arms: int) -> StoredTable:
+    duplicate_impressions, duplicate_clicks, most_late, unmatched, still_late = dropped.tolist()
+    now_and_highest = dict.fromkeys(JOIN_COUNTS, (0, 0)) | {
+        "duplicate_impression": (duplicate_impressions, duplicate_impressions),
+        "duplicate_click": (duplicate_clicks, duplicate_clicks),
+        "late_click": (still_late, most_late),
+        "unmatched_click": (unmatched, unmatched),
+        "too_many_arms": (too_many_arms, too_many_arms),
+    }
+    return _table(**{name: np.array(pair, np.int64) for name, pair in now_and_highest.items()})
 
 
 def _listing(old: _Listing) -> StoredListing:

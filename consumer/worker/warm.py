@@ -28,17 +28,18 @@ def warm_up() -> None:
     rows = decoder.decode(chunk.values, chunk.times_ms, [0]).rows
     join_ids([rows["key"].copy(), rows["key"].copy()])
     parse_times([""])
-    times = RecentTimes()
+    times = RecentTimes(1)
     times.add(rows.repeat(3), 0, 0)
     watermark = times.watermark(0)
     events = Events(decoder.experiments.known, decoder.arms.known, rows)
     shard = Shard(Rules())
-    for _, record in blocks.split(events, [("", 1)], np.zeros(3, np.int16), 0):
+    for _, record in blocks.split(events, [("", 1)], np.zeros(3, np.int16), 1, 0):
         shard.apply(blocks.decode(record))
-    shard.advance(StreamTime(watermark, watermark, None))
+    shard.advance(StreamTime(watermark, {}, None))
     shard.join.impressions.expire(0)
-    for declaration in Declaration(("a", "b"), "ucb1"), Declaration(("a",), holdout=0.1):
+    for declaration in Declaration(("a", "b"), "ucb1"), Declaration(("a",), holdout=0.1, watch=("g",)):
         shard.apply(Declare("e", declaration))
+        shard.count(events, 0)
         shard.decide("e", "", 0, 0)
 
 

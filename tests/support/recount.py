@@ -12,6 +12,7 @@ SETTINGS = {"window": "60s", "grace": "10s"}
 START_MS = 1_700_000_000_000
 YEAR_2099_MS = 4_070_908_800_000
 HOUR_MS = 3_600_000
+SIDES = "impressions", "clicks", "revenue", "signups"
 
 _SKEWS_MS = [hours * HOUR_MS for hours in (24, 24, 9, 1, -1, -24, -24 * 365)]
 
@@ -23,6 +24,9 @@ class Event(NamedTuple):
     impression_id: str | None
     time_ms: int
     reward: float | None = None
+    unit: str | None = None
+    reward_id: str | None = None
+    goal: str = "clicks"
 
     def fields(self):
         """As it is sent. Producers differ in whether they quote a number."""

@@ -12,7 +12,7 @@ from consumer.core.ids import hash_ids
 from consumer.core.records import Configure, Progress, Report, Watermark
 from consumer.core.shard import Shard
 from consumer.stored import blocks, snapshot
-from tests.support.recount import GRACE_MS, WINDOW_MS
+from tests.support.recount import GRACE_MS, SIDES, WINDOW_MS
 
 RULES = Rules(Config(window_ms=WINDOW_MS), GRACE_MS)
 
@@ -34,8 +34,12 @@ def block_records(events, source="source", first_offset=0):
     rows["experiment"] = _indices(experiments, (event.experiment for event in events))
     rows["arm"] = _indices(arms, (event.arm or "" for event in events))
     rows["flags"] = [CLICK * event.click for event in events]
+    rows["unit"] = hash_ids([event.unit for event in events])
+    rows["reward_id"] = hash_ids([event.reward_id for event in events])
+    rows["side"] = [SIDES.index(event.goal) if event.click else 0 for event in events]
     one_shard = np.zeros(len(experiments), np.int16)
-    split = blocks.split(Events(experiments, arms, rows), [(source, len(events))], one_shard, 0)
+    runs = [(source, len(events))]
+    split = blocks.split(Events(experiments, arms, rows, SIDES), runs, one_shard, 1, 0)
     return [record for _, record in split]
 
 
@@ -51,7 +55,7 @@ def give(shard, events):
 
 
 def report(time_ms):
-    watermarks = dict.fromkeys(["impressions", "clicks"], Watermark(time_ms, time_ms))
+    watermarks = dict.fromkeys(SIDES, Watermark(time_ms, time_ms))
     return Report(0, {"source": Progress(None, watermarks)})
 
 

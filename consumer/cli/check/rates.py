@@ -7,7 +7,8 @@ import numpy as np
 from consumer.core.events import CLICK, NO_ID, ROW
 from consumer.core.experiment import Rules
 from consumer.core.ids import salts
-from consumer.core.join.pending import REASONS, SCOPE, Join
+from consumer.core.join.entries import DROP_REASONS, NO_SLOT, SCOPE
+from consumer.core.join.pending import Join
 from consumer.core.limits import MAX_TIME_MS
 from consumer.core.native import Table
 
@@ -42,12 +43,14 @@ def rates(rows: Table, whole_since_ms: int | None, rules: Rules) -> Rates:
         clicks = clicks[clicks["time_ms"] >= min(halfway_ms, whole_since_ms + window_ms)]
 
     scopes = np.zeros(rows["experiment"].max(initial=0) + 1, SCOPE)
-    scopes["salt"] = scopes["click_salt"] = salts(list(range(len(scopes))))
-    scopes["window_ms"] = window_ms
-    join = Join()
+    scopes["salt"] = scopes["name_salt"] = salts(list(range(len(scopes))))
+    scopes["window_ms"], scopes["goals"] = window_ms, 1
+    join = Join(lambda _: None)
+    join.open_experiment(0)
     both = np.concatenate([impressions, clicks], dtype=ROW)
-    outcomes = join.add(both, np.zeros(len(both), np.int32), scopes, rules.grace_ms, 0)
-    dropped = dict(zip(REASONS, join.dropped.tolist(), strict=False))
+    slots = np.where(both["flags"] & CLICK, NO_SLOT, 0).astype(np.int32)
+    outcomes = join.add(both, slots, scopes, np.zeros(256, np.uint8), scopes[:0], rules.grace_ms, 0)
+    dropped = dict(zip(DROP_REASONS, join.highest_counts.tolist(), strict=False))
     joined = int(np.count_nonzero(outcomes["flags"] & CLICK))
 
     def salted(side: Table) -> Table:

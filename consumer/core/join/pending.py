@@ -1,277 +1,173 @@
-"""Removes repeats, and credits each click to the arm of its impression.
+"""`Join`: it owns the queues and the counters, makes room in them, and lets entries go."""
 
-Every verdict compares event times, never the order of arrival or whether an entry has expired
-yet. So holding an entry for longer than is needed changes no count:
-
-- An impression repeats one with the same id at most a window away. The earliest time stands.
-- A click joins an impression when -grace <= its delay <= window. Further ones are duplicates.
-- Any other click waits, even a late one: its id may be used again by an impression not yet read.
-"""
-
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
 
-from consumer.core.events import CLICK, HOLDOUT, NO_DELAY, NO_ID, OUTCOME, STALE
-from consumer.core.limits import MAX_SLOTS
+from consumer.core.events import CLICK, NO_ID, OUTCOME, UNIT_BUCKETS
+from consumer.core.join.entries import (
+    CHARGED,
+    CONTEXT,
+    COUNTERS,
+    COUNTS,
+    CREDIT_ENTRY,
+    CREDITED,
+    GIVEN_UP,
+    LATE,
+    REWARD_ENTRY,
+    SHARED,
+    UNMATCHED_CLICK,
+    WIDE_ENTRY,
+    slots_of,
+    times_of,
+)
+from consumer.core.join.matching import match
 from consumer.core.native import Table
-from consumer.core.native.jit import kernel
-from consumer.core.native.queue import (
-    ENTRY,
-    GONE,
-    REWARDED_ENTRY,
-    Handle,
-    Queue,
-    append,
-    discard,
-    entry,
-    expect,
-    newest,
-    older,
-)
-
-# A row's experiment, as the join needs it. Salts keep each experiment's ids apart.
-SCOPE = np.dtype(
-    [
-        ("salt", "u8"),  # of impressions: from a serial, so a deleted experiment's match nothing
-        ("click_salt", "u8"),  # from the name, as a click may come before its experiment exists
-        ("version_1_salt", "u8"),  # of clicks that were waiting in an old snapshot; otherwise 0
-        ("window_ms", "i8"),
-        ("number", "i8"),
-    ]
-)
+from consumer.core.native.growth import grown
+from consumer.core.native.queue import ENTRY, GONE, Queue
 
 # Entries that are due stay while their queue is this short. They cost little, and then even a
 # straggler that nothing foretold finds its other half.
 SPARE_ENTRIES = 100_000
 
-REASONS = ("duplicate_impression", "duplicate_click", "late_click", "unmatched_click")
-_DUPLICATE_IMPRESSION, _DUPLICATE_CLICK, _LATE_CLICK, _UNMATCHED_CLICK = range(len(REASONS))
-# These two fall when a click joins after all. `late_click` and `unmatched_click` are their highest
-# values so far, because to Prometheus a counter that falls has been reset.
-_STILL_LATE, _STILL_UNMATCHED = len(REASONS), len(REASONS) + 1
-
-# An entry's `packed` is its time, then its slot, then three flags: GONE, HOLDOUT, and one of these.
-_CLICKED = 1  # of an impression
-_LATE = 1  # of a waiting click
-_SLOT_SHIFT = 3
-_TIME_SHIFT = 22
-_GIVEN_UP = 1 << _SLOT_SHIFT  # of a waiting click, which has no slot: it is counted as unmatched
-
-
-def slots_of(impressions: Table) -> NDArray[np.int64]:
-    slots: NDArray[np.int64] = impressions["packed"] >> _SLOT_SHIFT & MAX_SLOTS - 1
-    return slots
+_USUAL_ROOM = 256  # beyond an entry for each row
+_EVICTED_AT_ONCE = 1 << 16
 
 
 class Join:
-    def __init__(self) -> None:
+    def __init__(self, number_of: Callable[[int], int | None]) -> None:
+        """`number_of` finds an experiment by the salt of its name."""
         self.impressions = Queue(ENTRY)
-        self.clicks = Queue(REWARDED_ENTRY)
-        self.dropped = np.zeros(len(REASONS) + 2, np.int64)
+        self.rewards = Queue(REWARD_ENTRY, page_bits=14)
+        self.repeats = Queue(WIDE_ENTRY, page_bits=14)
+        self.credits = Queue(CREDIT_ENTRY, page_bits=14)
+        self.shard_counts = np.zeros(1, COUNTS)
+        self.experiment_counts = np.zeros(0, COUNTS)  # by number
+        # To Prometheus a counter that falls has been reset, so it is given these.
+        self.highest_counts = np.zeros(len(COUNTERS), np.int64)
         self.evicted = 0
+        self.held_since_ms = 0
+        self._number_of = number_of
 
     def __len__(self) -> int:
-        return len(self.impressions) + len(self.clicks)
+        return sum(map(len, self.queues.values()))
+
+    @property
+    def queues(self) -> dict[str, Queue]:
+        names = "impressions", "rewards", "repeats", "credits"
+        return {name: getattr(self, name) for name in names}
 
     @property
     def pending(self) -> int:
-        return self.impressions.live + self.clicks.live
+        return sum(queue.live for queue in self.queues.values())
+
+    def open_experiment(self, number: int) -> None:
+        self.experiment_counts = grown(self.experiment_counts, number + 1)
+        self.experiment_counts[number] = 0
+
+    def widen(self) -> None:
+        """Give impressions room for more than a time and an arm."""
+        if self.impressions.dtype != WIDE_ENTRY:
+            self.impressions = self.impressions.widened(WIDE_ENTRY)
 
     def add(
-        self, rows: Table, slots: NDArray[np.int32], scopes: Table, grace_ms: int, front_ms: int
+        self,
+        rows: Table,
+        slots: NDArray[np.int32],
+        scopes: Table,
+        goals: NDArray[np.uint8],
+        running: Table,
+        grace_ms: int,
+        front_ms: int,
     ) -> Table:
-        """The outcomes of `rows`. Stale ones are held as if they had come at `front_ms`."""
-        clicks = int(np.count_nonzero(rows["flags"] & CLICK))
-        self.impressions.reserve(len(rows) - clicks)
-        self.clicks.reserve(clicks)
-        outcomes = np.empty(2 * len(rows), OUTCOME)  # an impression may bring a waiting click
-        queues = self.impressions.handle, self.clicks.handle
-        count = _join(rows, slots, scopes, *queues, grace_ms, front_ms, self.dropped, outcomes)
-        self.dropped[_LATE_CLICK] = max(self.dropped[_LATE_CLICK], self.dropped[_STILL_LATE])
-        return outcomes[:count]
+        """The outcomes of `rows`. See `match`."""
+        if (rows["unit"] != NO_ID).any():
+            self.widen()
+        parts, room = [], _USUAL_ROOM
+        while len(rows) or not parts:
+            rewards = int(np.count_nonzero(rows["flags"] & CLICK))
+            self.impressions.reserve(len(rows) - rewards + room)
+            self.repeats.reserve((len(rows) - rewards) * bool(scopes["per_unit"].any()) + room)
+            self.rewards.reserve(rewards + room)
+            self.credits.reserve(rewards + room)
+            outcomes, scratch = np.empty(len(rows) + room, OUTCOME), np.empty(room + len(rows), "i8")
+            context = self._context(outcomes, scratch, grace_ms, front_ms)
+            taken, needed = match(context, rows, slots, scopes, goals, running)
+            parts.append(outcomes[: context["outcome_count"][0]])
+            rows, slots, room = rows[taken:], slots[taken:], 2 * max(room, needed)
+        self._note_highest()
+        return parts[0] if len(parts) == 1 else np.concatenate(parts, dtype=OUTCOME)
+
+    def count(self, counter: int, numbers: NDArray[np.int64]) -> None:
+        """Add one for each of these experiments. A negative number is the shard's alone."""
+        self.shard_counts["counts"][0, counter] += len(numbers)
+        np.add.at(self.experiment_counts["counts"][:, counter], numbers[numbers >= 0], 1)
+        self.experiment_counts["changed"][numbers[numbers >= 0]] = 1
+        self._note_highest()
 
     def restore(self, queue: Queue, entries: Table, slot_count: int) -> None:
-        """Add stored entries to one of the two queues."""
-        if queue is self.impressions and (slots_of(entries) >= slot_count).any():
+        """Add stored entries to one of the queues."""
+        if queue in (self.impressions, self.repeats) and (slots_of(entries) >= slot_count).any():
             raise ValueError("a pending impression belongs to no arm")
+        if "bucket" in (entries.dtype.names or ()) and (entries["bucket"] > UNIT_BUCKETS).any():
+            raise ValueError("a pending impression is in no bucket")
+        if queue is self.rewards and not np.isfinite(entries["amount"]).all():
+            raise ValueError("a waiting reward is not a number")
         queue.extend(entries)
 
     def expire(self, safe_ms: int) -> None:
-        now_s = safe_ms // 1000
-        self.impressions.expire(now_s, SPARE_ENTRIES)
-        for run in self.clicks.expire(now_s, SPARE_ENTRIES):
-            self._give_up(run)
+        for queue in self.queues.values():
+            self._let_go(queue, queue.expire(safe_ms // 1000, SPARE_ENTRIES))
         self.count_unmatched(safe_ms)
 
     def count_unmatched(self, now_ms: int) -> None:
-        """Give up on the oldest clicks that are due, though they stay and may still join."""
-        for run in self.clicks.oldest(SPARE_ENTRIES):
+        """Give up on the oldest rewards that are due, though they stay and may still join."""
+        for run in self.rewards.oldest(SPARE_ENTRIES):
             self._give_up(run, run["due_s"] < now_ms // 1000)
 
-    def evict(self, limit: int, now_ms: int) -> list[tuple[NDArray[np.int64], NDArray[np.int64]]]:
-        """Drop the oldest entries, of either kind, until `limit` are left.
-
-        Gives the slots and times of the impressions that were not yet due, in runs.
-        """
-        early = []
-        while (excess := min(len(self) - limit, 1 << 16)) > 0:
-            dues = [run["due_s"] for run in self.impressions.oldest(excess)]
-            impressions = sum(map(len, dues))
-            dues += [run["due_s"] for run in self.clicks.oldest(excess)]
-            earliest = np.argsort(np.concatenate(dues), kind="stable")[:excess]
-            clicks = int(np.count_nonzero(earliest >= impressions))
+    def evict(self, limit: int) -> list[Table]:
+        """Drop the entries that are due first until `limit` are left. Returns the impressions."""
+        queues, impressions = list(self.queues.values()), []
+        while (excess := min(len(self) - limit, _EVICTED_AT_ONCE)) > 0:
+            runs = [(q, run) for q, queue in enumerate(queues) for run in queue.oldest(excess)]
+            homes = np.concatenate([np.full(len(run), q) for q, run in runs])
+            dues_s = np.concatenate([run["due_s"] for _, run in runs])
+            shares = np.bincount(homes[np.argsort(dues_s, kind="stable")[:excess]])
             before = self.pending
-            for run in self.impressions.pop(excess - clicks):
-                lost = run[(run["packed"] & GONE == 0) & (run["due_s"] >= now_ms // 1000)]
-                times_ms = lost["packed"] >> _TIME_SHIFT & (1 << 64 - _TIME_SHIFT) - 1
-                early.append((slots_of(lost), times_ms))
-            for run in self.clicks.pop(clicks):
-                self._give_up(run)
+            for queue, share in zip(queues, shares.tolist(), strict=False):
+                evicted = queue.pop(share)
+                self._let_go(queue, evicted)
+                impressions += evicted if queue is self.impressions else []
             self.evicted += before - self.pending
-        return early
+        return impressions
 
-    def _give_up(self, clicks: Table, due: NDArray[np.bool_] | bool = True) -> None:
-        unmatched = due & (clicks["packed"] & (GONE | _LATE | _GIVEN_UP) == 0)
-        clicks["packed"][unmatched] |= _GIVEN_UP
-        self.dropped[_STILL_UNMATCHED] += np.count_nonzero(unmatched)
-        self.dropped[_UNMATCHED_CLICK] = self.dropped[[_UNMATCHED_CLICK, _STILL_UNMATCHED]].max()
+    def _let_go(self, queue: Queue, runs: list[Table]) -> None:
+        if queue is self.rewards or queue is self.repeats:
+            for run in runs:
+                times_ms = times_of(run)[run["packed"] & GONE == 0]
+                self.held_since_ms = int(times_ms.max(initial=self.held_since_ms))
+                if queue is self.rewards:
+                    self._give_up(run)
 
+    def _give_up(self, rewards: Table, due: NDArray[np.bool_] | bool = True) -> None:
+        """No one shard can tell whether a shared reward is unmatched."""
+        accounted_for = GONE | LATE | GIVEN_UP | CREDITED | SHARED
+        unmatched = np.flatnonzero(due & (rewards["packed"] & accounted_for == 0))
+        if len(unmatched):
+            salts, places = np.unique(rewards["name_salt"][unmatched], return_inverse=True)
+            found = [self._number_of(salt) for salt in salts.tolist()]
+            numbers = np.array([-1 if number is None else number for number in found])[places]
+            rewards["packed"][unmatched] |= np.where(numbers < 0, GIVEN_UP, GIVEN_UP | CHARGED)
+            self.count(UNMATCHED_CLICK, numbers)
 
-@kernel
-def _time_ms(packed: int) -> int:
-    return packed >> _TIME_SHIFT & (1 << 64 - _TIME_SHIFT) - 1
+    def _note_highest(self) -> None:
+        np.maximum(self.highest_counts, self.shard_counts["counts"][0], out=self.highest_counts)
 
-
-@kernel
-def _emit(outcome: Any, scope: Any, packed: int, delay_ms: int, reward: float, kind: int) -> None:
-    outcome.time_ms = _time_ms(packed)
-    outcome.delay_ms = delay_ms
-    outcome.reward = reward
-    outcome.earlier_reward = outcome.bucket = 0
-    outcome.experiment = scope.number
-    outcome.slot = packed >> _SLOT_SHIFT & MAX_SLOTS - 1
-    outcome.flags = packed & HOLDOUT | kind
-
-
-@kernel
-def _find(impressions: Handle, key: np.uint64, earliest_ms: int, latest_ms: int) -> int:
-    """The number of an impression with this key and a time in this range, or 0."""
-    number = newest(impressions, key)
-    while number and not earliest_ms <= _time_ms(entry(impressions, number).packed) <= latest_ms:
-        number = older(impressions, number)
-    return number
-
-
-@kernel
-def _claim(
-    clicks: Handle,
-    key: np.uint64,
-    shown: Any,
-    window_ms: int,
-    grace_ms: int,
-    dropped: NDArray[np.int64],
-    first: int,
-) -> int:
-    """Take the clicks that waited for `shown`. Returns the first that joins it, or else `first`."""
-    number = newest(clicks, key)
-    while number:
-        click = entry(clicks, number)
-        delay_ms = _time_ms(click.packed) - _time_ms(shown.packed)
-        if -grace_ms <= delay_ms <= window_ms:
-            dropped[_STILL_LATE] -= click.packed & _LATE
-            dropped[_STILL_UNMATCHED] -= click.packed & _GIVEN_UP != 0
-            dropped[_DUPLICATE_CLICK] += first != 0
-            first = number
-            discard(clicks, number)
-        elif delay_ms > window_ms and not click.packed & (_LATE | _GIVEN_UP):
-            dropped[_STILL_LATE] += 1
-            click.packed |= _LATE
-        number = older(clicks, number)
-    return first
-
-
-@kernel
-def _join(
-    rows: Table,
-    slots: NDArray[np.int32],
-    scopes: Table,
-    impression_handle: Table,
-    click_handle: Table,
-    grace_ms: int,
-    front_ms: int,
-    dropped: NDArray[np.int64],
-    outcomes: Table,
-) -> int:
-    impressions, clicks = impression_handle[0], click_handle[0]
-    keys, click_keys = np.empty(len(rows), np.uint64), np.empty(len(rows), np.uint64)
-    for i in range(len(rows)):
-        keys[i] = rows[i].key ^ scopes[rows[i].experiment].salt
-        click_keys[i] = rows[i].key ^ scopes[rows[i].experiment].click_salt
-
-    count = 0
-    for i in range(len(rows)):
-        soon, later = min(i + 8, len(keys) - 1), min(i + 16, len(keys) - 1)
-        expect(impressions, keys[soon], keys[later])
-        expect(clicks, click_keys[soon], click_keys[later])
-        row, key, click_key = rows[i], keys[i], click_keys[i]
-        scope = scopes[row.experiment]
-        time_ms, window_ms = row.time_ms, scope.window_ms
-        packed = time_ms << _TIME_SHIFT | slots[i] << _SLOT_SHIFT | row.flags & HOLDOUT
-        held_from_ms = max(time_ms, front_ms) if row.flags & STALE else time_ms
-        due_s = (held_from_ms + max(window_ms, grace_ms) + grace_ms) // 1000
-
-        if row.key == NO_ID:
-            reward = row.reward if row.flags & CLICK else 0.0
-            _emit(outcomes[count], scope, packed, NO_DELAY, reward, row.flags & CLICK)
-            count += 1
-            continue
-
-        if row.flags & CLICK:
-            number = _find(impressions, key, time_ms - window_ms, time_ms + grace_ms)
-            if not number:
-                late = _find(impressions, key, 0, time_ms) != 0
-                dropped[_STILL_LATE] += late
-                append(clicks, click_key, packed | late * _LATE, due_s).reward = row.reward
-                continue
-            shown = entry(impressions, number)
-            click_ms, reward = time_ms, row.reward
-        else:
-            number = _find(impressions, key, time_ms - window_ms, time_ms + window_ms)
-            if number:
-                dropped[_DUPLICATE_IMPRESSION] += 1
-                first = entry(impressions, number)
-                if _time_ms(first.packed) <= time_ms:
-                    continue
-                packed = time_ms << _TIME_SHIFT | first.packed & (1 << _TIME_SHIFT) - 1
-                due_s = max(due_s, first.due_s)
-                discard(impressions, number)
-            else:
-                _emit(outcomes[count], scope, packed, NO_DELAY, 0.0, 0)
-                count += 1
-            shown = append(impressions, key, packed, due_s)
-            number = 0
-            if newest(clicks, click_key):
-                number = _claim(clicks, click_key, shown, window_ms, grace_ms, dropped, number)
-            if scope.version_1_salt:
-                old_key = row.key ^ scope.version_1_salt
-                number = _claim(clicks, old_key, shown, window_ms, grace_ms, dropped, number)
-            if not number:
-                continue
-            click_ms, reward = _time_ms(entry(clicks, number).packed), entry(clicks, number).reward
-
-        if shown.packed & _CLICKED:
-            dropped[_DUPLICATE_CLICK] += 1
-        else:
-            shown.packed |= _CLICKED
-            _emit(
-                outcomes[count],
-                scope,
-                shown.packed,
-                click_ms - _time_ms(shown.packed),
-                reward,
-                CLICK,
-            )
-            count += 1
-    return count
+    def _context(self, outcomes: Table, scratch: Table, grace_ms: int, front_ms: int) -> Table:
+        handles = (queue.handle for queue in self.queues.values())
+        arrays = *handles, self.shard_counts, self.experiment_counts, scratch, outcomes
+        addresses = [array.ctypes.data for array in arrays]
+        return np.array(
+            [(*addresses, 0, len(outcomes), grace_ms, front_ms, self.held_since_ms)], CONTEXT
+        )

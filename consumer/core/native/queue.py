@@ -20,19 +20,18 @@ from consumer.core.native import Table
 from consumer.core.native.jit import kernel
 from consumer.core.native.memory import prefetch, record_at
 
-_FIELDS = [("key", "u8"), ("packed", "i8"), ("due_s", "u4"), ("link", "u4")]
-ENTRY = np.dtype(_FIELDS)
-REWARDED_ENTRY = np.dtype([*_FIELDS, ("reward", "f8")])
+# Every entry starts with these fields.
+ENTRY = np.dtype([("key", "u8"), ("packed", "i8"), ("due_s", "u4"), ("link", "u4")])
 GONE = 4  # the flag of an entry that only waits for the tail to pass it
 
 # Kernels see a queue as this one record, which costs no reference counting to pass around.
 Handle = Any
-_HANDLE = np.dtype(
+HANDLE = np.dtype(
     [
         (field, "i8")
         for field in ("tail", "head", "gone", "entry_size", "page_bits", "first_page", "pages")
     ]
-    + [("buckets", "i8"), ("bucket_mask", "u8")]
+    + [("limit", "i8"), ("buckets", "i8"), ("bucket_mask", "u8")]
 )
 _ADDRESS = np.dtype([("value", "i8")])
 _BUCKET = np.dtype([("newest", "u4")])  # the low bits of an entry's number
@@ -46,7 +45,7 @@ _SWEEP_STEP = 1 << 20  # bounds the pause that one sweep causes
 
 
 @kernel
-def _address(queue: Handle, number: int) -> Any:
+def address(queue: Handle, number: int) -> Any:
     page = (number >> queue.page_bits) - queue.first_page
     start = record_at(_ADDRESS, queue.pages + 8 * page).value
     return start + (number & (1 << queue.page_bits) - 1) * queue.entry_size
@@ -59,8 +58,8 @@ def _bucket(queue: Handle, key: np.uint64) -> Any:
 
 @kernel
 def entry(queue: Handle, number: int) -> Any:
-    """The entry with this number. Only a queue of REWARDED_ENTRY may touch its `reward`."""
-    return record_at(REWARDED_ENTRY, _address(queue, number))
+    """The first fields of the entry with this number."""
+    return record_at(ENTRY, address(queue, number))
 
 
 @kernel
@@ -94,12 +93,17 @@ def older(queue: Handle, number: int) -> int:
 
 
 @kernel
-def expect(queue: Handle, soon: np.uint64, later: np.uint64) -> None:
-    """Start the two cache misses of coming searches, which cost more than all the rest."""
-    prefetch(_bucket(queue, later))
-    number = _newest_in_bucket(queue, soon)
+def prefetch_bucket(queue: Handle, key: np.uint64) -> None:
+    """A search has two cache misses, which cost more than all the rest. This starts the first."""
+    prefetch(_bucket(queue, key))
+
+
+@kernel
+def prefetch_entry(queue: Handle, key: np.uint64) -> None:
+    """And this the second, a little later."""
+    number = _newest_in_bucket(queue, key)
     if number >= queue.tail:
-        prefetch(_address(queue, number))
+        prefetch(address(queue, number))
 
 
 @kernel
@@ -111,13 +115,13 @@ def _link(queue: Handle, number: int) -> None:
 
 
 @kernel
-def append(queue: Handle, key: np.uint64, packed: int, due_s: int) -> Any:
-    """Add an entry, for which `reserve` has made room."""
+def append(queue: Handle, key: np.uint64, packed: int, due_s: int) -> int:
+    """Add an entry, for which `reserve` has made room. Returns its number."""
     added = entry(queue, queue.head)
     added.key, added.packed, added.due_s = key, packed, due_s
     _link(queue, queue.head)
     queue.head += 1
-    return added
+    return int(queue.head - 1)
 
 
 @kernel
@@ -171,7 +175,7 @@ class FrozenQueue:
 class Queue:
     def __init__(self, dtype: np.dtype[Any], page_bits: int = 18) -> None:
         self.dtype = dtype
-        self.handle = np.zeros(1, _HANDLE)
+        self.handle = np.zeros(1, HANDLE)
         self._fields = self.handle[0]
         self._fields["tail"] = self._fields["head"] = 1  # 0 means "no entry"
         self._fields["entry_size"] = dtype.itemsize
@@ -189,7 +193,7 @@ class Queue:
         return len(self) - int(self._fields["gone"])
 
     def reserve(self, count: int) -> None:
-        end = int(self._fields["head"]) + count
+        end = self._fields["limit"] = int(self._fields["head"]) + count
         missing = end // self._page_size + 1 - int(self._fields["first_page"]) - len(self._pages)
         if missing > 0:
             self._pages.extend(np.empty(self._page_size, self.dtype) for _ in range(missing))
@@ -244,6 +248,17 @@ class Queue:
                 expired.append(run[spent])
                 self.extend(run[~spent])
         return expired
+
+    def widened(self, dtype: np.dtype[Any]) -> "Queue":
+        """The same entries, with more fields. They are moved, so that no page is held twice."""
+        wider = Queue(dtype, int(self._fields["page_bits"]))
+        wider._rebuild_index(len(self))
+        for page_runs in iter(lambda: self.pop(self._page_size), []):
+            for run in page_runs:
+                entries = np.zeros(len(run), dtype)
+                entries[list(self.dtype.names or ())] = run
+                wider.extend(entries)
+        return wider
 
     def freeze(self) -> FrozenQueue:
         runs = self.oldest(len(self))

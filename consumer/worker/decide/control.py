@@ -8,6 +8,7 @@ from consumer.core.records import Conclude, Configure, Control, Limit
 from consumer.kafka.port import Cluster, Commit, Member, Partition, Record, UnavailableError, Writer
 from consumer.settings import Settings
 from consumer.stored import journal
+from consumer.stored.decisions import fitted
 from consumer.topics import Layout
 from consumer.worker.decide.budget import fair_share, needs_new_limit
 from consumer.worker.decide.owned_shard import OwnedShard
@@ -37,7 +38,8 @@ class ControlWriter:
             earlier = published.get(name)
             if arm is None and earlier and self._is_ending_of(owned, earlier):
                 decision = final(decision, earlier.best_arm)
-            conclusions.append(Conclude(shard.roster.experiments[name].serial, decision))
+            serial = shard.roster.experiments[name].serial
+            conclusions.append(Conclude(serial, fitted(decision, "msgpack")))
         self._append(owned, *conclusions)
 
     def maintain(self, member: Member[Record], live: Collection[OwnedShard]) -> None:
@@ -63,7 +65,7 @@ class ControlWriter:
 
     def _retire_arms(self, owned: OwnedShard) -> None:
         assert owned.shard is not None
-        if (now_ms := owned.shard.sources.stream_time().impressions.safe_ms) is not None:
+        if (now_ms := owned.shard.stream_time().impressions.safe_ms) is not None:
             self._append(owned, *owned.retirement.review(owned.shard, now_ms))
 
     def _is_crowded(self, owned: OwnedShard) -> bool:

@@ -148,7 +148,7 @@ class OwnedShard:
             self.view = ShardView(
                 restore_remaining=None if self.live else max(0, self._live_at - self.offset),
                 lag=max(0, self.end - self.offset),
-                stream_time_ms=shard.sources.stream_time().safe_ms,
+                stream_time_ms=shard.stream_time().safe_ms,
                 pending=shard.join.pending,
                 evicted=shard.join.evicted,
                 dropped=shard.dropped,

@@ -1,11 +1,12 @@
 """How far ingest has come in one input partition, and how that is stored with its offset."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from consumer.core.native import Table
-from consumer.core.progress import SIDES, RecentTimes
+from consumer.core.progress import RecentTimes
 from consumer.core.records import Progress, SideName, Source, Watermark
 from consumer.core.sources import later
 from consumer.kafka.port import Commit
@@ -17,20 +18,21 @@ _UNKNOWN = Watermark(None, None)
 @dataclass
 class Cursor:
     source: Source
-    sides: tuple[int, ...]
+    sides: tuple[int, ...]  # those that its topic carries, as indexes into `side_names`
+    side_names: Sequence[SideName]
     offset: int | None = None  # the next to read; None if nobody has read the partition
     fields: int | None = None  # the checksum of the `[fields]` with which it was last committed
     watermarks: dict[SideName, Watermark] = field(init=False)
     odd_times: Counter[str] = field(default_factory=Counter)  # until they are collected
 
     def __post_init__(self) -> None:
-        self.watermarks = {SIDES[side]: _UNKNOWN for side in self.sides}
+        self.watermarks = {self.side_names[side]: _UNKNOWN for side in self.sides}
         self._own = dict(self.watermarks)  # what the partition's own events last said
 
     @cached_property
     def times(self) -> RecentTimes:
         """Only the worker that reads the partition has these."""
-        return RecentTimes()
+        return RecentTimes(len(self.side_names))
 
     def resume(self, commit: Commit, epoch: str) -> None:
         stored = commits.decode(commit.metadata)
@@ -53,7 +55,7 @@ class Cursor:
     def update_watermarks(self) -> None:
         """Where the partition's own events say something new, that stands, even if it is lower."""
         for side in self.sides:
-            name, own = SIDES[side], self.times.watermark(side)
+            name, own = self.side_names[side], self.times.watermark(side)
             if own != self._own[name]:
                 safe_ms = self.watermarks[name].safe_ms if own.safe_ms is None else own.safe_ms
                 self._own[name], self.watermarks[name] = own, Watermark(own.latest_ms, safe_ms)
@@ -63,15 +65,16 @@ class Cursor:
         self.times.reached_end(now_s)
         self.update_watermarks()
         for side in self.sides:
-            own, lead = self.watermarks[SIDES[side]], leading[SIDES[side]]
+            name = self.side_names[side]
+            own, lead = self.watermarks[name], leading[name]
             # A partition with events of its own may simply be behind the others.
             safe_ms = later(own.safe_ms, lead.safe_ms) if self.times.is_quiet(side) else own.safe_ms
-            self.watermarks[SIDES[side]] = Watermark(later(own.latest_ms, lead.latest_ms), safe_ms)
+            self.watermarks[name] = Watermark(later(own.latest_ms, lead.latest_ms), safe_ms)
 
     def progress(self) -> Progress:
         return Progress(self.offset, dict(self.watermarks))
 
     @property
     def safe_ms(self) -> int | None:
-        """Of the side that has come further."""
+        """Of the side that has come furthest."""
         return later(*(watermark.safe_ms for watermark in self.watermarks.values()))

@@ -148,7 +148,8 @@ class Inputs:
         self._commits = self._cluster.commits(Layout(self._settings.name).ingest_group)
         cursors = {}
         for partition, source in sources(topics):
-            cursors[partition] = Cursor(source, sides_of(partition.topic, self._settings))
+            sides = sides_of(partition.topic, self._settings)
+            cursors[partition] = Cursor(source, sides, self._settings.sides)
             if partition in self._commits:
                 cursors[partition].resume(self._commits[partition], self._epoch)
         return cursors

@@ -71,7 +71,8 @@ class Packer:
         """Send the shards of quiet experiments their rows, ahead of the rest."""
         quiet = self.batching.note(self._rows["experiment"][: self._count], self._clock.elapsed_s())
         if len(quiet):
-            self._pack(set(self._route()[quiet].tolist()))
+            shards = set(self._route()[quiet].tolist())
+            self._pack(range(self._settings.shards) if blocks.EVERY_SHARD in shards else shards)
             self._outbox.flush()
 
     def skip(self, source: Source, first: int, count: int, reason: SkipReason) -> None:
@@ -109,16 +110,18 @@ class Packer:
         if not self._count:
             return
         decoder, firsts = self._decoder, {shard: self._packed.get(shard, 0) for shard in shards}
-        events = Events(decoder.experiments.known, decoder.arms.known, self._rows[: self._count])
+        names = decoder.experiments.known, decoder.arms.known
+        events = Events(*names, self._rows[: self._count], self._settings.sides)
         for shard, record in blocks.split(
-            events, self._runs, self._route(), self._front_ms, firsts
+            events, self._runs, self._route(), self._settings.shards, self._front_ms, firsts
         ):
             self._outbox.put(shard, Partition(self._layout.journal, shard), record)
         self._packed |= dict.fromkeys(firsts, self._count)
 
     def _route(self) -> NDArray[np.int16]:
         if new := self._decoder.experiments.known[len(self._shards) :]:
-            shards = [shard_of(name, self._settings.shards) for name in new]
+            count = self._settings.shards
+            shards = [shard_of(name, count) if name else blocks.EVERY_SHARD for name in new]
             self._shards = np.concatenate([self._shards, shards], dtype=np.int16)
         return self._shards
 

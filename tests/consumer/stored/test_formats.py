@@ -66,7 +66,7 @@ def test_the_charter_opens_and_its_routing_is_unchanged(sample):
 
 def test_clicks_that_were_waiting_in_a_snapshot_still_find_their_impressions(sample):
     shard = restored(stored(restored(sample["snapshot"])))
-    assert shard.join.clicks.live
+    assert shard.join.rewards.live
     clicks = [Event(*fields) for fields in sample["events"] if fields[0]]
     give(shard, [c._replace(click=False, arm="a", time_ms=c.time_ms + GRACE_MS) for c in clicks])
-    assert not shard.join.clicks.live
+    assert not shard.join.rewards.live

@@ -1,0 +1,90 @@
+"""One experiment's decision: the policy's word on its goal, and all else that the shard knows."""
+
+from typing import NamedTuple
+
+import numpy as np
+from msgspec import structs
+from numpy.typing import NDArray
+
+from consumer.core import limits
+from consumer.core.activity import Activity
+from consumer.core.decision import Decision, WatchedArm
+from consumer.core.goals import Goals
+from consumer.core.join.entries import COUNTERS
+from consumer.core.roster import Experiment, Roster
+from consumer.core.stats import policy
+from consumer.core.stats.records import NOBODY
+from consumer.core.stats.tally import Tally
+
+
+class _Arms(NamedTuple):
+    names: list[str]  # in order
+    slots: NDArray[np.int64]
+    in_play: NDArray[np.bool_]
+
+
+def decide(
+    roster: Roster, goals: Goals, activity: Activity, experiment: Experiment, kept: str | None
+) -> Decision:
+    """It has no epoch, version or time yet. `kept` is an arm that it must not leave out."""
+    goal, *watched = experiment.goals
+    arms = _arms(experiment, goals.tallies[goal], activity, kept)
+    decision = policy.decide(
+        goals.tallies[goal],
+        experiment.number,
+        roster.config(experiment),
+        name=experiment.name,
+        arms=arms.names,
+        slots=arms.slots,
+        active=arms.in_play,
+        epoch="",
+        version=0,
+        time_ms=0,
+    )
+    if not arms.in_play.all():
+        state = "removed" if experiment.declaration else "retired"
+        marked = (
+            arm if in_play else structs.replace(arm, state=state)
+            for arm, in_play in zip(decision.arms, arms.in_play.tolist(), strict=True)
+        )
+        decision = structs.replace(decision, arms=tuple(marked))
+    counts = roster.join.experiment_counts["counts"][experiment.number].tolist()
+    dropped = {name: count for name, count in zip(COUNTERS, counts, strict=True) if count > 0}
+    results = {g: _watch(goals.tallies[g], experiment, arms, decision.control) for g in watched}
+    return structs.replace(
+        decision,
+        declared=experiment.declaration is not None,
+        goal=goal,
+        per=experiment.per,
+        watched=results or None,
+        dropped=dropped | (decision.dropped or {}) or None,
+    )
+
+
+def _arms(experiment: Experiment, tally: Tally, activity: Activity, kept: str | None) -> _Arms:
+    names = sorted(experiment.slots)
+    slots = np.array([experiment.slots[arm] for arm in names], np.int64)
+    if experiment.declaration:
+        listed = set(experiment.declaration.arms)
+        in_play = np.array([arm in listed for arm in names])
+    else:
+        in_play = activity.arms["in_play"][slots]
+    if not in_play.any():  # no impression has counted yet
+        in_play[:] = True
+    if len(names) <= limits.MAX_ARMS:
+        return _Arms(names, slots, in_play)
+    # New arms were declared in an experiment that was full.
+    ranked = np.lexsort((tally.impressions[slots], in_play, [arm == kept for arm in names]))
+    shown = np.sort(ranked[-limits.MAX_ARMS :])
+    return _Arms([names[place] for place in shown], slots[shown], in_play[shown])
+
+
+def _watch(
+    tally: Tally, experiment: Experiment, arms: _Arms, control: str | None
+) -> tuple[WatchedArm, ...]:
+    place = NOBODY if control is None else arms.names.index(control)
+    known = policy.assessment(tally, experiment.number, arms.slots, arms.in_play, place)
+    return tuple(
+        WatchedArm(arm.clicks, arm.reward, arm.mean, arm.lower, arm.upper, arm.gain)
+        for arm in policy.arm_decisions(known.table, arms.names, place)
+    )

@@ -1,0 +1,256 @@
+"""The loop over a block's rows.
+
+One row may give any number of outcomes and entries, and compiled code cannot grow the queues. So
+before each row the loop works out the most that it could need, and stops if there is less room.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from consumer.core.events import CLICK, HOLDOUT, NO_ID, STALE, UNIT_BUCKETS
+from consumer.core.join.crediting import (
+    SHARED_ID_SALT,
+    SHARED_UNIT_SALT,
+    WAITING_KEYS,
+    claim,
+    credit,
+    impression_for,
+    is_counted,
+    note_matched,
+    take_receipt,
+    waiting_key,
+)
+from consumer.core.join.entries import (
+    COUNTS,
+    CREDITED,
+    DUPLICATE_CLICK,
+    DUPLICATE_IMPRESSION,
+    EVERY_EXPERIMENT,
+    LATE,
+    LATE_CLICK,
+    NO_EXPERIMENT,
+    NO_SLOT,
+    NO_UNIT,
+    REWARD_ENTRY,
+    SHARED,
+    SHARED_READ,
+    SLOT_SHIFT,
+    TIME_SHIFT,
+    UNMATCHED_CLICK,
+    UNWATCHED_GOAL,
+    Record,
+    bucket_of,
+    count,
+    due_after,
+    emit,
+    find,
+    queue_at,
+    set_bucket,
+    time_of,
+)
+from consumer.core.join.units import add_unit, moves_window
+from consumer.core.native import Table
+from consumer.core.native.jit import kernel
+from consumer.core.native.memory import record_at
+from consumer.core.native.queue import (
+    Handle,
+    address,
+    append,
+    discard,
+    entry,
+    newest,
+    older,
+    prefetch_bucket,
+    prefetch_entry,
+)
+
+_SOON, _LATER = 8, 16  # rows ahead, for the two steps of a prefetch
+
+
+@kernel
+def match(
+    contexts: Table,
+    rows: Table,
+    slots: NDArray[np.int32],
+    scopes: Table,
+    goals: NDArray[np.uint8],
+    running: Table,
+) -> tuple[int, int]:
+    """Returns how many rows were taken, and the room that the next one needs.
+
+    `scopes` is by a row's experiment and `goals` by its side. `running` has the scopes in which to
+    look for shared rewards.
+    """
+    context, in_hand = contexts[0], np.zeros(1, REWARD_ENTRY)
+    impressions, rewards, reward = queue_at(context.impressions), queue_at(context.rewards), in_hand[0]
+    keys, waiting_keys = np.empty(len(rows), np.uint64), np.empty(len(rows), np.uint64)
+    for i in range(len(rows)):
+        scope = scopes[rows[i].experiment]
+        key = key_of(rows[i], scope)
+        keys[i], waiting_keys[i] = key ^ scope.salt, key ^ scope.name_salt
+
+    for i in range(len(rows)):
+        soon, later = min(i + _SOON, len(keys) - 1), min(i + _LATER, len(keys) - 1)
+        prefetch_bucket(impressions, keys[later])
+        prefetch_bucket(rewards, waiting_keys[later])
+        prefetch_entry(impressions, keys[soon])
+        prefetch_entry(rewards, waiting_keys[soon])
+        row, key = rows[i], keys[i]
+        scope = scopes[row.experiment]
+        is_shared, has_key = scope.number == EVERY_EXPERIMENT, key_of(row, scope) != NO_ID
+        waiting = 0 if row.flags & CLICK or not has_key else _count_waiting(context, scope, key)
+        needed = 3 * (len(running) if is_shared else waiting) + 2
+        if scope.per_unit and not row.flags & CLICK and moves_window(context, scope, key, row.time_ms):
+            needed += 2 * (_count(impressions, key) + _count(queue_at(context.repeats), key))
+        if needed > _room(context):
+            return i, needed
+
+        packed = row.time_ms << TIME_SHIFT | slots[i] << SLOT_SHIFT | row.flags & HOLDOUT
+        held_from_ms = max(row.time_ms, context.front_ms) if row.flags & STALE else row.time_ms
+        bucket = 0 if row.unit == NO_ID else 1 + np.int64(row.unit >> np.uint64(32)) % UNIT_BUCKETS
+        if row.flags & CLICK:
+            reward.packed = row.time_ms << TIME_SHIFT
+            reward.due_s = due_after(context, held_from_ms, scope.window_ms)
+            reward.amount, reward.reward_id = row.reward, row.reward_id
+            reward.name_salt, reward.goal = scope.name_salt, goals[row.side]
+            if is_shared:
+                _add_shared(context, running, row, reward)
+            elif scope.number != NO_EXPERIMENT and not is_counted(scope, reward):
+                count(context, scope.number, UNWATCHED_GOAL, 1)
+            elif has_key:
+                _add_reward(context, scope, key, reward)
+            else:
+                _add_reward_without_key(context, scope, slots[i], packed, bucket, reward)
+        elif scope.per_unit and has_key:
+            add_unit(context, scope, key, packed, held_from_ms, bucket)
+        elif scope.per_unit:
+            count(context, scope.number, NO_UNIT, 1)
+        elif has_key:
+            _add_impression(context, scope, key, packed, held_from_ms, bucket, waiting > 0)
+        else:
+            emit(context, scope, packed, bucket, 0)
+    return len(rows), 0
+
+
+@kernel
+def key_of(row: Record, scope: Record) -> np.uint64:
+    """Before it is salted."""
+    return np.uint64(row.unit if scope.per_unit else row.key)
+
+
+@kernel
+def _add_impression(
+    context: Record,
+    scope: Record,
+    key: np.uint64,
+    packed: int,
+    held_from_ms: int,
+    bucket: int,
+    is_awaited: bool,
+) -> None:
+    impressions, time_ms = queue_at(context.impressions), time_of(packed)
+    due_s = due_after(context, held_from_ms, scope.window_ms)
+    repeated = find(impressions, key, time_ms - scope.window_ms, time_ms + scope.window_ms)
+    if repeated:
+        count(context, scope.number, DUPLICATE_IMPRESSION, 1)
+        first = entry(impressions, repeated)
+        if time_of(first.packed) <= time_ms:
+            return
+        # An entry's time cannot change, so a copy with the earlier one takes its place.
+        packed = time_ms << TIME_SHIFT | first.packed & (1 << TIME_SHIFT) - 1
+        due_s, bucket = max(due_s, first.due_s), bucket_of(impressions, repeated)
+    else:
+        emit(context, scope, packed, bucket, 0)
+    number = append(impressions, key, packed, due_s)
+    set_bucket(impressions, number, bucket)
+    if is_awaited:
+        claim(context, scope, number)
+    if repeated:  # only now, so that the copy does not claim what the first has had
+        discard(impressions, repeated)
+
+
+@kernel
+def _add_reward(context: Record, scope: Record, key: np.uint64, reward: Record) -> None:
+    time_ms = time_of(reward.packed)
+    number = impression_for(context, scope, key, time_ms, 0)
+    if number:
+        credit(context, scope, number, reward)
+        reward.packed |= CREDITED
+    elif find(queue_at(context.impressions), key, 0, time_ms):
+        count(context, scope.number, LATE_CLICK, 1)
+        reward.packed |= LATE  # it waits all the same: its key may be used again
+    if scope.per_unit or not number:
+        _hold(context, key ^ scope.salt ^ scope.name_salt, reward)
+
+
+@kernel
+def _add_shared(context: Record, running: Table, row: Record, reward: Record) -> None:
+    impressions = queue_at(context.impressions)
+    count(context, NO_EXPERIMENT, SHARED_READ, 1)
+    reward.packed |= SHARED
+    for i in range(len(running)):  # so that their cache misses overlap
+        prefetch_bucket(impressions, key_of(row, running[i]) ^ running[i].salt)
+    for i in range(len(running)):
+        prefetch_entry(impressions, key_of(row, running[i]) ^ running[i].salt)
+    for i in range(len(running)):
+        scope = running[i]
+        key = key_of(row, scope)
+        if key != NO_ID and is_counted(scope, reward):
+            number = impression_for(context, scope, key ^ scope.salt, row.time_ms, 0)
+            if number:
+                credit(context, scope, number, reward)
+                note_matched(context, scope, reward)
+    if row.key != NO_ID:
+        _hold(context, row.key ^ SHARED_ID_SALT, reward)
+    if row.unit != NO_ID:
+        _hold(context, row.unit ^ SHARED_UNIT_SALT, reward)
+
+
+@kernel
+def _add_reward_without_key(
+    context: Record, scope: Record, slot: int, packed: int, bucket: int, reward: Record
+) -> None:
+    """It counts as it comes, if it names an arm."""
+    if slot == NO_SLOT:
+        count(context, scope.number, NO_UNIT if scope.per_unit else UNMATCHED_CLICK, 1)
+        return
+    reward.key = scope.salt  # it stands in for its own impression
+    if reward.reward_id != NO_ID and take_receipt(context, scope, reward, reward):
+        count(context, scope.number, DUPLICATE_CLICK, 1)
+        return
+    outcome = emit(context, scope, packed, bucket, CLICK)
+    outcome.reward, outcome.goal = reward.amount, reward.goal
+
+
+@kernel
+def _hold(context: Record, key: np.uint64, reward: Record) -> None:
+    rewards = queue_at(context.rewards)
+    held = record_at(REWARD_ENTRY, address(rewards, append(rewards, key, reward.packed, reward.due_s)))
+    held.amount, held.reward_id = reward.amount, reward.reward_id
+    held.name_salt, held.goal = reward.name_salt, reward.goal
+
+
+@kernel
+def _count_waiting(context: Record, scope: Record, key: np.uint64) -> int:
+    rewards, waiting = queue_at(context.rewards), 0
+    has_shared = record_at(COUNTS, context.shard_counts).counts[SHARED_READ] > 0
+    for which in range(0 if scope.version_1_salt else 1, WAITING_KEYS - (not has_shared)):
+        waiting += _count(rewards, waiting_key(scope, key, which))
+    return waiting
+
+
+@kernel
+def _count(queue: Handle, key: np.uint64) -> int:
+    number, found = newest(queue, key), 0
+    while number:
+        number, found = older(queue, number), found + 1
+    return found
+
+
+@kernel
+def _room(context: Record) -> int:
+    room = context.outcome_limit - context.outcome_count
+    for handle_address in context.impressions, context.rewards, context.repeats, context.credits:
+        queue = queue_at(handle_address)
+        room = min(room, queue.limit - queue.head)
+    return int(room)

@@ -55,7 +55,7 @@ OUTCOME = np.dtype(
 
 @dataclass(frozen=True, slots=True)
 class Events:
-    """Rows, and the names that they point to. 
+    """Rows, and the names that they point to.
 
     A reward with an id or a unit may have "" as its arm, and as its experiment too.
     """

@@ -12,9 +12,9 @@ from consumer.core.events import CLICK, WITHDRAWN
 from consumer.core.experiment import CLICKS, Config
 from consumer.core.join.entries import slots_of, times_of
 from consumer.core.native import Table
-from consumer.core.native.queue import GONE
 from consumer.core.native.growth import grown
 from consumer.core.native.jit import kernel
+from consumer.core.native.queue import GONE
 from consumer.core.records import Watermark
 from consumer.core.stats.tally import Tally
 
@@ -76,7 +76,9 @@ class Goals:
 
     def advance(self, impressions: Watermark, rewards: Mapping[str, Watermark]) -> None:
         for goal, tally in self.tallies.items():
-            tally.advance(impressions.latest_ms, rewards[goal].latest_ms if goal in rewards else None)
+            tally.advance(
+                impressions.latest_ms, rewards[goal].latest_ms if goal in rewards else None
+            )
 
 
 @kernel

@@ -20,10 +20,10 @@ end, only the events of the last few seconds vote, and at least the last three.
 import numpy as np
 from numpy.typing import NDArray
 
-from consumer.core.events import CLICK, STALE
+from consumer.core.events import STALE
 from consumer.core.native import Table
 from consumer.core.native.jit import kernel
-from consumer.core.records import SideName, Watermark
+from consumer.core.records import Watermark
 
 VOTERS = 4096  # a power of two
 VOTING_PERIOD_S = 5.0

@@ -142,9 +142,15 @@ class Roster:
             experiment is None and len(self.experiments) >= limits.MAX_EXPERIMENTS
         ):
             return None
-        if MAX_GOALS in self._goals.numbers(filter(None, [declaration.goal, *(declaration.watch or ())])):
+        if MAX_GOALS in self._goals.numbers(
+            filter(None, [declaration.goal, *(declaration.watch or ())])
+        ):
             return None
-        if experiment and self._has_started(experiment) and declaration.per not in (None, experiment.per):
+        if (
+            experiment
+            and self._has_started(experiment)
+            and declaration.per not in (None, experiment.per)
+        ):
             self.remove(experiment)  # impressions and units cannot be added up
             return self.declare(name, declaration)
         experiment = experiment or self._open(name)

@@ -13,14 +13,13 @@ import numpy as np
 from msgspec import structs
 from numpy.typing import NDArray
 
-from consumer.core import limits
 from consumer.core.activity import Activity
+from consumer.core.deciding import decide
 from consumer.core.decision import Decision, final
 from consumer.core.events import Events
 from consumer.core.experiment import DAY_MS, Rules
 from consumer.core.goals import Goals
 from consumer.core.join.entries import DROP_REASONS, EVERY_EXPERIMENT, NO_EXPERIMENT, TOO_MANY_ARMS
-from consumer.core.deciding import decide
 from consumer.core.native import Table
 from consumer.core.native.growth import grown
 from consumer.core.records import (
@@ -38,8 +37,6 @@ from consumer.core.records import (
 )
 from consumer.core.roster import UNKNOWN, Experiment, Roster
 from consumer.core.sources import Sources, StreamTime
-from consumer.core.stats import policy
-from consumer.core.stats.tally import Tally
 
 
 class Forgotten(NamedTuple):
@@ -142,7 +139,9 @@ class Shard:
     @property
     def dropped(self) -> dict[str, int]:
         """By reason. None of these ever falls."""
-        return dict(zip(DROP_REASONS, self.join.highest_counts.tolist(), strict=False)) | self.skipped
+        return (
+            dict(zip(DROP_REASONS, self.join.highest_counts.tolist(), strict=False)) | self.skipped
+        )
 
     def names(self) -> list[str]:
         return [*self.roster.experiments, *self.ended]

@@ -154,6 +154,7 @@ def _assemble(
         row = rows[i]
         row.key, row.time_ms, row.offset, row.reward = keys[i], times_ms[i], i, 1.0
         row.experiment, row.arm, row.flags = experiments[i], arms[i], kind
+        row.unit, row.reward_id, row.side = NO_ID, NO_ID, kind
         all_named &= min(experiments[i], arms[i]) > TOO_LONG
     return rows, all_named
 

@@ -108,7 +108,9 @@ class Engine:
         given = next((each for each in (ids, units, arms) if each is not None), None)
         if given is None:
             raise InputError("clicks need ids, units or arms")
-        rows = self._rows(len(given), times_ms, holdout, ids=ids, units=units, reward_ids=reward_ids)
+        rows = self._rows(
+            len(given), times_ms, holdout, ids=ids, units=units, reward_ids=reward_ids
+        )
         if not experiment and not (rows["key"] | rows["unit"]).all():
             raise InputError("a click with no experiment needs an id or a unit")
         rows["flags"] |= CLICK

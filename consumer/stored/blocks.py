@@ -29,7 +29,7 @@ def split(
     front_ms: int,
     firsts: Mapping[int, int] | None = None,
 ) -> Iterator[tuple[int, bytes]]:
-    """Journal records with their shards, in order. 
+    """Journal records with their shards, in order.
 
     `shards` is by index of experiment, and may say EVERY_SHARD.
 
@@ -53,7 +53,7 @@ def split(
                 keys.tobytes(),
                 rewards.tobytes(),
                 dict(zip(_COLUMNS, _narrow(columns), strict=True)),
-                list(events.sides),
+                tuple(events.sides),
                 units.tobytes(),
                 reward_ids.tobytes(),
             )

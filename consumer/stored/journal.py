@@ -36,7 +36,10 @@ class PackedBlock(_Record, tag="block"):
     rewards: bytes  # empty if all are 1
     columns: dict[str, Column]
     # Version 1 had none of these, and no column of sides.
-    sides: Annotated[list[str], Meta(min_length=1, max_length=255)] = ["impressions", "clicks"]
+    sides: Annotated[tuple[str, ...], Meta(min_length=1, max_length=255)] = (
+        "impressions",
+        "clicks",
+    )
     units: bytes = b""  # empty if no row has one
     reward_ids: bytes = b""  # of the rewards alone; empty if none has one
 

@@ -11,9 +11,9 @@ import msgspec
 import numpy as np
 from msgspec import Struct
 
+from consumer.core.join.entries import WIDE_ENTRY
 from consumer.core.native import Table
 from consumer.core.native.queue import FrozenQueue, Queue
-from consumer.core.join.entries import WIDE_ENTRY
 from consumer.core.shard import Shard
 from consumer.stored import state, version_1
 from consumer.stored.envelope import Envelope

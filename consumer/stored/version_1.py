@@ -23,8 +23,8 @@ from consumer.core.join.entries import slots_of
 from consumer.core.native import Table
 from consumer.stored import schema, statistics
 from consumer.stored.columns import StoredTable
-from consumer.stored.version_1_tally import upgraded_tally
 from consumer.stored.state import JOIN_COUNTS, State, StoredExperiment, StoredListing
+from consumer.stored.version_1_tally import upgraded_tally
 
 
 class _Array(Struct, array_like=True):

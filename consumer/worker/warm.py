@@ -37,7 +37,10 @@ def warm_up() -> None:
         shard.apply(blocks.decode(record))
     shard.advance(StreamTime(watermark, {}, None))
     shard.join.impressions.expire(0)
-    for declaration in Declaration(("a", "b"), "ucb1"), Declaration(("a",), holdout=0.1, watch=("g",)):
+    for declaration in (
+        Declaration(("a", "b"), "ucb1"),
+        Declaration(("a",), holdout=0.1, watch=("g",)),
+    ):
         shard.apply(Declare("e", declaration))
         shard.count(events, 0)
         shard.decide("e", "", 0, 0)

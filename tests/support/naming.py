@@ -29,6 +29,10 @@ class Naming:
         self._counts_apart = rng.random() < 0.5
         self._issued = Counter()
 
+    def id(self, number):
+        """In the habit of impressions' ids, so that a user or an order may share one with them."""
+        return self._id(number)
+
     def new_ids(self, experiments):
         """For one page view. Experiments either share its id, or each number their own."""
         counters = experiments if self._counts_apart else [None] * len(experiments)

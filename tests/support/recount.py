@@ -19,7 +19,7 @@ _SKEWS_MS = [hours * HOUR_MS for hours in (24, 24, 9, 1, -1, -24, -24 * 365)]
 
 class Event(NamedTuple):
     click: bool
-    experiment: str
+    experiment: str  # "" if a reward names none
     arm: str | None
     impression_id: str | None
     time_ms: int
@@ -28,10 +28,14 @@ class Event(NamedTuple):
     reward_id: str | None = None
     goal: str = "clicks"
 
+    @property
+    def side(self):
+        return self.goal if self.click else "impressions"
+
     def fields(self):
         """As it is sent. Producers differ in whether they quote a number."""
-        keys = "experiment", "arm", "impression_id", "reward"
-        given = {key: getattr(self, key) for key in keys if getattr(self, key) is not None}
+        keys = "experiment", "arm", "impression_id", "reward", "unit", "reward_id"
+        given = {key: getattr(self, key) for key in keys if getattr(self, key) not in (None, "")}
         return given if self.time_ms % 2 else {k: _unquoted(v) for k, v in given.items()}
 
 
@@ -76,36 +80,69 @@ def _page_view(rng, naming, time_ms):
             yield Event(True, experiment, arm, id_, time_ms + delay_ms, reward)
 
 
-def recount(events, window_ms=WINDOW_MS, grace_ms=GRACE_MS):
+class Setup(NamedTuple):
+    """What an experiment's declaration says about counting."""
+
+    per: str = "impression"
+    goals: tuple[str, ...] = ("clicks",)  # the one that it maximises first
+
+
+def recount(events, window_ms=WINDOW_MS, grace_ms=GRACE_MS, setups=None):
     """{experiment: {arm: (impressions, clicks, reward)}}, and drops by reason.
 
-    Whether a click out of its window is late or unmatched depends on when it is read, so those
-    two reasons are given together, as `unjoined_click`.
+    A watched goal's totals are under the key (experiment, goal). Whether a click out of its window
+    is late or unmatched depends on when it is read, so both are given as `unjoined_click`.
     """
+    setups = defaultdict(Setup, setups or {})
     totals = defaultdict(lambda: defaultdict(lambda: [0, 0, 0.0]))
-    dropped = Counter()
-    shown = defaultdict(list)
+    dropped, shown, switched = Counter(), defaultdict(list), set()
+
+    def key_in(name, event):
+        return event.unit if setups[name].per == "unit" else event.impression_id
+
+    def total(name, goal, arm):
+        return totals[name if goal == setups[name].goals[0] else (name, goal)][arm]
+
     for event in sorted((e for e in events if not e.click), key=lambda e: e.time_ms):
-        earlier = shown[event.experiment, event.impression_id] if event.impression_id else []
-        if earlier and event.time_ms - earlier[-1].time_ms <= window_ms:
+        name, key = event.experiment, key_in(event.experiment, event)
+        earlier = shown[name, key] if key else []
+        if setups[name].per == "unit" and not key:
+            dropped["no_unit"] += 1
+        elif earlier and event.time_ms - earlier[-1].time_ms <= window_ms:
             dropped["duplicate_impression"] += 1
+            if setups[name].per == "unit" and event.arm != earlier[-1].arm:
+                switched.add(earlier[-1])
         else:
             earlier.append(event)
-            totals[event.experiment][event.arm][0] += 1
+            for goal in setups[name].goals:
+                total(name, goal, event.arm)[0] += 1
+    dropped += Counter(switched_arm=len(switched))
 
-    clicked = set()
+    names, rewarded, taken = {name for name, _ in shown}, set(), set()
     for click in (event for event in events if event.click):
-        arm = click.arm
-        if click.impression_id:
-            candidates = shown.get((click.experiment, click.impression_id), [])
-            joined = [e for e in candidates if -grace_ms <= click.time_ms - e.time_ms <= window_ms]
-            if not joined or joined[0] in clicked:
-                dropped["duplicate_click" if joined else "unjoined_click"] += 1
+        amount = 1.0 if click.reward is None else click.reward
+        for name in [click.experiment] if click.experiment else names:
+            key, arm, is_first = key_in(name, click), click.arm, True
+            held = shown.get((name, key), [])
+            joined = [e for e in held if -grace_ms <= click.time_ms - e.time_ms <= window_ms][:1]
+            which = (click.reward_id, amount < 0) if click.reward_id else tuple(joined)
+            if click.goal not in setups[name].goals:
+                reason = "unwatched_goal"
+            elif not joined and (key or click.impression_id or not arm or not click.experiment):
+                reason = "no_unit" if not key and setups[name].per == "unit" else "unjoined_click"
+            elif which and (name, key, click.goal, which) in taken:
+                reason = "duplicate_click"
+            else:
+                reason = None
+            if reason:
+                dropped += Counter({reason: bool(click.experiment) or reason == "duplicate_click"})
                 continue
-            clicked.add(joined[0])
-            arm = joined[0].arm
-        totals[click.experiment][arm][1] += 1
-        totals[click.experiment][arm][2] += 1.0 if click.reward is None else click.reward
+            taken.add((name, key, click.goal, which))
+            if joined:
+                arm, is_first = joined[0].arm, (joined[0], click.goal) not in rewarded
+                rewarded.add((joined[0], click.goal))
+            total(name, click.goal, arm)[1] += is_first
+            total(name, click.goal, arm)[2] += amount
     by_experiment = {
         name: {arm: tuple(total) for arm, total in arms.items()} for name, arms in totals.items()
     }
@@ -114,7 +151,17 @@ def recount(events, window_ms=WINDOW_MS, grace_ms=GRACE_MS):
 
 def totals_of(decisions):
     """The same shape as `recount` gives, from {experiment: decision as a dict}."""
-    return {
-        name: {arm["arm"]: (arm["impressions"], arm["clicks"], arm["reward"]) for arm in d["arms"]}
-        for name, d in decisions.items()
-    }
+    totals = {}
+    for name, decision in decisions.items():
+        watched = {(name, goal): arms for goal, arms in decision.get("watched", {}).items()}
+        for key, results in {name: decision["arms"], **watched}.items():
+            totals[key] = {
+                arm["arm"]: (arm["impressions"], result["clicks"], result["reward"])
+                for arm, result in zip(decision["arms"], results, strict=True)
+            }
+    return totals
+
+
+def without_zeros(totals):
+    """A declared arm is in the decision before it has had an event."""
+    return {key: {arm: t for arm, t in arms.items() if any(t)} for key, arms in totals.items()}

@@ -1,5 +1,6 @@
 """Shards and journal records made by hand, from the events of `recount`."""
 
+from collections import Counter
 from unittest.mock import patch
 
 import msgpack
@@ -52,6 +53,17 @@ def give(shard, events):
     """Apply the events, as the next offsets of one source."""
     for record in block_records(events, first_offset=shard.sources.next_event.get("source", 0)):
         shard.apply(blocks.decode(record))
+
+
+def exact_drops(shards):
+    """In the shape that `recount` gives. Unlike the metrics, these may fall again."""
+    found = Counter()
+    for shard in shards:
+        found.update(shard.skipped | shard.join.counts)
+    found["unjoined_click"] = found.pop("late_click", 0) + found.pop("unmatched_click", 0)
+    for no_drop in "refused_declaration", "shared_read", "shared_matched":
+        del found[no_drop]
+    return +found
 
 
 def report(time_ms):

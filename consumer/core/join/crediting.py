@@ -161,11 +161,13 @@ def withdraw_rewards(context: Record, scope: Record, number: int) -> None:
         if not reward.packed & SHARED:
             reward.packed &= ~CREDITED
         time_ms = _receipt_ms(shown, reward)
-        if receipt := find(credits, _receipt_key(shown, reward), time_ms, time_ms):
+        receipt = find(credits, _receipt_key(shown, reward), time_ms, time_ms)
+        if receipt:
             discard(credits, receipt)
         else:
             count(context, scope.number, DUPLICATE_CLICK, -1)
-        if total := _total(context, scope, shown, reward.goal):
+        total = _total(context, scope, shown, reward.goal)
+        if total:
             bucket = bucket_of(impressions, number)
             outcome = emit(context, scope, shown.packed, bucket, CLICK | WITHDRAWN)
             outcome.reward, outcome.goal = _amount(context, total).amount, reward.goal

@@ -82,7 +82,11 @@ def match(
     look for shared rewards.
     """
     context, in_hand = contexts[0], np.zeros(1, REWARD_ENTRY)
-    impressions, rewards, reward = queue_at(context.impressions), queue_at(context.rewards), in_hand[0]
+    impressions, rewards, reward = (
+        queue_at(context.impressions),
+        queue_at(context.rewards),
+        in_hand[0],
+    )
     keys, waiting_keys = np.empty(len(rows), np.uint64), np.empty(len(rows), np.uint64)
     for i in range(len(rows)):
         scope = scopes[rows[i].experiment]
@@ -100,7 +104,11 @@ def match(
         is_shared, has_key = scope.number == EVERY_EXPERIMENT, key_of(row, scope) != NO_ID
         waiting = 0 if row.flags & CLICK or not has_key else _count_waiting(context, scope, key)
         needed = 3 * (len(running) if is_shared else waiting) + 2
-        if scope.per_unit and not row.flags & CLICK and moves_window(context, scope, key, row.time_ms):
+        if (
+            scope.per_unit
+            and not row.flags & CLICK
+            and moves_window(context, scope, key, row.time_ms)
+        ):
             needed += 2 * (_count(impressions, key) + _count(queue_at(context.repeats), key))
         if needed > _room(context):
             return i, needed
@@ -225,7 +233,9 @@ def _add_reward_without_key(
 @kernel
 def _hold(context: Record, key: np.uint64, reward: Record) -> None:
     rewards = queue_at(context.rewards)
-    held = record_at(REWARD_ENTRY, address(rewards, append(rewards, key, reward.packed, reward.due_s)))
+    held = record_at(
+        REWARD_ENTRY, address(rewards, append(rewards, key, reward.packed, reward.due_s))
+    )
     held.amount, held.reward_id = reward.amount, reward.reward_id
     held.name_salt, held.goal = reward.name_salt, reward.goal
 

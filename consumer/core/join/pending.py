@@ -1,5 +1,6 @@
 """`Join`: it owns the queues and the counters, makes room in them, and lets entries go."""
 
+from collections import Counter
 from collections.abc import Callable
 
 import numpy as np
@@ -62,6 +63,10 @@ class Join:
     def pending(self) -> int:
         return sum(queue.live for queue in self.queues.values())
 
+    @property
+    def counts(self) -> Counter[str]:
+        return Counter(dict(zip(COUNTERS, self.shard_counts["counts"][0].tolist(), strict=True)))
+
     def open_experiment(self, number: int) -> None:
         self.experiment_counts = grown(self.experiment_counts, number + 1)
         self.experiment_counts[number] = 0
@@ -91,7 +96,10 @@ class Join:
             self.repeats.reserve((len(rows) - rewards) * bool(scopes["per_unit"].any()) + room)
             self.rewards.reserve(rewards + room)
             self.credits.reserve(rewards + room)
-            outcomes, scratch = np.empty(len(rows) + room, OUTCOME), np.empty(room + len(rows), "i8")
+            outcomes, scratch = (
+                np.empty(len(rows) + room, OUTCOME),
+                np.empty(room + len(rows), "i8"),
+            )
             context = self._context(outcomes, scratch, grace_ms, front_ms)
             taken, needed = match(context, rows, slots, scopes, goals, running)
             parts.append(outcomes[: context["outcome_count"][0]])

@@ -51,9 +51,10 @@ def add_unit(
     impressions, repeats = queue_at(context.impressions), queue_at(context.repeats)
     time_ms, window_ms = time_of(packed), scope.window_ms
     is_moved = moves_window(context, scope, key, time_ms)
+    number = find(impressions, key, time_ms - window_ms, time_ms + window_ms)
     if is_moved:
         _withdraw_after(context, scope, key, time_ms)
-    elif number := find(impressions, key, time_ms - window_ms, time_ms + window_ms):
+    elif number:
         _keep_repeat(context, scope, key, packed, held_from_ms, bucket)
         _note_arm(context, scope, entry(impressions, number), packed)
         return
@@ -86,9 +87,11 @@ def _withdraw_after(context: Record, scope: Record, key: np.uint64, time_ms: int
     The latest goes first, since a reward that two of them could have had belongs to the earlier.
     """
     impressions = queue_at(context.impressions)
-    while number := _earliest_after(impressions, key, time_ms):
-        while later := _earliest_after(impressions, key, time_of(entry(impressions, number).packed)):
+    while _earliest_after(impressions, key, time_ms):
+        number, later = 0, _earliest_after(impressions, key, time_ms)
+        while later:
             number = later
+            later = _earliest_after(impressions, key, time_of(entry(impressions, number).packed))
         packed, bucket = entry(impressions, number).packed, bucket_of(impressions, number)
         withdraw_rewards(context, scope, number)
         emit(context, scope, packed, bucket, WITHDRAWN)

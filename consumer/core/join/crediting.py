@@ -81,7 +81,10 @@ def credit(context: Record, scope: Record, number: int, reward: Record) -> None:
     has_flag = reward.goal == CLICKS_GOAL and not scope.per_unit
     was_clicked = has_flag and shown.packed & CLICKED != 0
     needs_receipt = reward.reward_id != NO_ID or not has_flag
-    if take_receipt(context, scope, shown, reward) if needs_receipt else was_clicked:
+    shown_ms, is_repeat = time_of(shown.packed), was_clicked
+    if needs_receipt:
+        is_repeat = take_receipt(context, scope, shown.key, shown_ms, np.int64(shown.due_s), reward)
+    if is_repeat:
         count(context, scope.number, DUPLICATE_CLICK, 1)
         return
 
@@ -90,28 +93,30 @@ def credit(context: Record, scope: Record, number: int, reward: Record) -> None:
     if total:
         discard(credits, total)
     if total or needs_receipt:
-        total_key, packed = _total_key(shown.key, reward.goal), shown.packed >> TIME_SHIFT
-        added = append(credits, total_key, packed << TIME_SHIFT, shown.due_s)
+        total_key = _total_key(shown.key, reward.goal)
+        added = append(credits, total_key, shown_ms << TIME_SHIFT, np.int64(shown.due_s))
         _amount(context, added).amount = earlier + reward.amount
     if not needs_receipt:
         shown.packed |= CLICKED
 
     flags = CLICK | FURTHER if total or was_clicked else CLICK
     outcome = emit(context, scope, shown.packed, bucket_of(impressions, number), flags)
-    outcome.delay_ms = time_of(reward.packed) - time_of(shown.packed)
+    outcome.delay_ms = time_of(reward.packed) - shown_ms
     outcome.reward, outcome.earlier_reward, outcome.goal = reward.amount, earlier, reward.goal
 
 
 @kernel
-def take_receipt(context: Record, scope: Record, shown: Record, reward: Record) -> bool:
+def take_receipt(
+    context: Record, scope: Record, shown_key: np.uint64, shown_ms: int, due_s: int, reward: Record
+) -> bool:
     """Returns whether the reward had one already."""
     credits = queue_at(context.credits)
-    key, time_ms = _receipt_key(shown, reward), _receipt_ms(shown, reward)
+    key, time_ms = _receipt_key(shown_key, reward), _receipt_ms(shown_ms, reward)
     # Retries of one order may be stamped at the two ends of a window.
     reach_ms = scope.window_ms + (context.grace_ms if reward.reward_id != NO_ID else 0)
     if find(credits, key, time_ms - reach_ms, time_ms + reach_ms):
         return True
-    due_s = max(shown.due_s, due_after(context, time_ms, reach_ms))
+    due_s = max(due_s, due_after(context, time_ms, reach_ms))
     _amount(context, append(credits, key, time_ms << TIME_SHIFT, due_s)).amount = 0.0
     return False
 
@@ -160,8 +165,8 @@ def withdraw_rewards(context: Record, scope: Record, number: int) -> None:
             continue
         if not reward.packed & SHARED:
             reward.packed &= ~CREDITED
-        time_ms = _receipt_ms(shown, reward)
-        receipt = find(credits, _receipt_key(shown, reward), time_ms, time_ms)
+        time_ms = _receipt_ms(time_of(shown.packed), reward)
+        receipt = find(credits, _receipt_key(shown.key, reward), time_ms, time_ms)
         if receipt:
             discard(credits, receipt)
         else:
@@ -221,13 +226,13 @@ def _total_key(key: np.uint64, goal: int) -> np.uint64:
 
 
 @kernel
-def _receipt_key(shown: Record, reward: Record) -> np.uint64:
+def _receipt_key(shown_key: np.uint64, reward: Record) -> np.uint64:
     """A refund is not its order again, even if it carries the order's id."""
     is_refund = reward.reward_id != NO_ID and reward.amount < 0
-    return mix(mix(_total_key(shown.key, reward.goal) + np.uint64(is_refund)) + reward.reward_id)
+    return mix(mix(_total_key(shown_key, reward.goal) + np.uint64(is_refund)) + reward.reward_id)
 
 
 @kernel
-def _receipt_ms(shown: Record, reward: Record) -> int:
+def _receipt_ms(shown_ms: int, reward: Record) -> int:
     """An order counts once whichever window it falls in. A reward with no id, once in each."""
-    return time_of(shown.packed if reward.reward_id == NO_ID else reward.packed)
+    return shown_ms if reward.reward_id == NO_ID else time_of(reward.packed)

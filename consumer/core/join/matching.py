@@ -75,18 +75,15 @@ def match(
     scopes: Table,
     goals: NDArray[np.uint8],
     running: Table,
+    in_hand: Table,
 ) -> tuple[int, int]:
     """Returns how many rows were taken, and the room that the next one needs.
 
     `scopes` is by a row's experiment and `goals` by its side. `running` has the scopes in which to
-    look for shared rewards.
+    look for shared rewards. `in_hand` is room for one reward.
     """
-    context, in_hand = contexts[0], np.zeros(1, REWARD_ENTRY)
-    impressions, rewards, reward = (
-        queue_at(context.impressions),
-        queue_at(context.rewards),
-        in_hand[0],
-    )
+    context, reward = contexts[0], in_hand[0]
+    impressions, rewards = queue_at(context.impressions), queue_at(context.rewards)
     keys, waiting_keys = np.empty(len(rows), np.uint64), np.empty(len(rows), np.uint64)
     for i in range(len(rows)):
         scope = scopes[rows[i].experiment]
@@ -222,8 +219,8 @@ def _add_reward_without_key(
     if slot == NO_SLOT:
         count(context, scope.number, NO_UNIT if scope.per_unit else UNMATCHED_CLICK, 1)
         return
-    reward.key = scope.salt  # it stands in for its own impression
-    if reward.reward_id != NO_ID and take_receipt(context, scope, reward, reward):
+    # With no impression, its receipt goes by its experiment.
+    if reward.reward_id != NO_ID and take_receipt(context, scope, scope.salt, 0, 0, reward):
         count(context, scope.number, DUPLICATE_CLICK, 1)
         return
     outcome = emit(context, scope, packed, bucket, CLICK)

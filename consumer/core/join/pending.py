@@ -50,6 +50,7 @@ class Join:
         self.evicted = 0
         self.held_since_ms = 0
         self._number_of = number_of
+        self._in_hand = np.zeros(1, REWARD_ENTRY)
 
     def __len__(self) -> int:
         return sum(map(len, self.queues.values()))
@@ -101,7 +102,7 @@ class Join:
                 np.empty(room + len(rows), "i8"),
             )
             context = self._context(outcomes, scratch, grace_ms, front_ms)
-            taken, needed = match(context, rows, slots, scopes, goals, running)
+            taken, needed = match(context, rows, slots, scopes, goals, running, self._in_hand)
             parts.append(outcomes[: context["outcome_count"][0]])
             rows, slots, room = rows[taken:], slots[taken:], 2 * max(room, needed)
         self._note_highest()

@@ -51,7 +51,9 @@ def add_unit(
     impressions, repeats = queue_at(context.impressions), queue_at(context.repeats)
     time_ms, window_ms = time_of(packed), scope.window_ms
     is_moved = moves_window(context, scope, key, time_ms)
-    number = find(impressions, key, time_ms - window_ms, time_ms + window_ms)
+    number = find(impressions, key, time_ms - window_ms, time_ms)
+    if not number:
+        number = find(impressions, key, time_ms, time_ms + window_ms)
     if is_moved:
         _withdraw_after(context, scope, key, time_ms)
     elif number:

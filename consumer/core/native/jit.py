@@ -6,18 +6,18 @@ import stat
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from numba import types
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 uncached: list[str] = []  # kernels that have nowhere to be kept, so that each process compiles them
 
 _fingerprints: dict[str, int] = {}
-_compile = partial(numba.njit, nogil=True, error_model="numpy")
 
 
 def kernel(function: Function) -> Function:
@@ -26,12 +26,27 @@ def kernel(function: Function) -> Function:
     # would run stale code. The cache file is named after `__qualname__`.
     function.__qualname__ += f"_{_fingerprint(function):08x}"
     with suppress(RuntimeError):  # Numba found no folder that it can write to
-        cached = _compile(cache=True)(function)
+        cached = _compile(function, cache=True)
         # Under NUMBA_DISABLE_JIT the function comes back as it is.
         if cached is function or _is_private(cached.stats.cache_path):
             return cast(Function, cached)
     uncached.append(function.__name__)
-    return cast(Function, _compile()(function))
+    return cast(Function, _compile(function, cache=False))
+
+
+def _compile(function: Callable[..., Any], *, cache: bool) -> Any:
+    options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    compiled = numba.njit(function, cache=cache, **options)
+    if compiled is not function:
+        # Numba would compile a kernel once more for each constant that another passes to it.
+        resolve = compiled.get_call_template
+        compiled.get_call_template = lambda given, named: resolve([*map(_plain, given)], named)
+    return compiled
+
+
+def _plain(argument: Any) -> Any:
+    is_constant = isinstance(argument, types.IntegerLiteral | types.BooleanLiteral)
+    return types.unliteral(argument) if is_constant else argument
 
 
 @cache

@@ -1,5 +1,6 @@
 """One experiment's decision: the policy's word on its goal, and all else that the shard knows."""
 
+from sys import intern
 from typing import NamedTuple
 
 import numpy as np
@@ -54,7 +55,7 @@ def decide(
     return structs.replace(
         decision,
         declared=experiment.declaration is not None,
-        goal=goal,
+        goal=intern(goal),  # a default is left out of the encoding only if it is the same object
         per=experiment.per,
         watched=results or None,
         dropped=dropped | (decision.dropped or {}) or None,
@@ -74,7 +75,7 @@ def _arms(experiment: Experiment, tally: Tally, activity: Activity, kept: str | 
     if len(names) <= limits.MAX_ARMS:
         return _Arms(names, slots, in_play)
     # New arms were declared in an experiment that was full.
-    ranked = np.lexsort((tally.impressions[slots], in_play, [arm == kept for arm in names]))
+    ranked = np.lexsort((tally.impressions[slots], in_play, np.array(names) == kept))
     shown = np.sort(ranked[-limits.MAX_ARMS :])
     return _Arms([names[place] for place in shown], slots[shown], in_play[shown])
 

@@ -63,6 +63,17 @@ def _gain(name: str, field: str, help: str) -> Metric:
     return Metric(name, ("experiment", "arm"), series, help)
 
 
+def _watched(name: str, field: str, help: str) -> Metric:
+    def series(scrape: Scrape) -> Series:
+        for decision in scrape.decisions:
+            for goal, results in (decision.watched or {}).items():
+                for arm, result in zip(decision.arms, results, strict=True):
+                    labels = {"experiment": decision.experiment, "arm": arm.arm, "goal": goal}
+                    yield labels, getattr(result, field)
+
+    return Metric(name, ("experiment", "arm", "goal"), series, help)
+
+
 def _experiment(name: str, read: Callable[[Decision], float | None], help: str) -> Metric:
     def series(scrape: Scrape) -> Series:
         return (({"experiment": each.experiment}, read(each)) for each in scrape.decisions)
@@ -103,6 +114,12 @@ def _drops(scrape: Scrape) -> Series:
     for number, shard in _live_shards(scrape):
         for reason, count in {**dict.fromkeys(DROP_REASONS, 0), **shard.dropped}.items():
             yield {"shard": number, "reason": reason}, count
+
+
+def _own_drops(scrape: Scrape) -> Series:
+    for each in scrape.decisions:
+        for reason, count in (each.dropped or {}).items():
+            yield {"experiment": each.experiment, "reason": reason}, count
 
 
 def _lags(scrape: Scrape) -> Series:
@@ -152,6 +169,13 @@ CATALOGUE = (
     _experiment("ucb_lift_upper_ratio", lambda d: d.lift.upper if d.lift else None,
                 "Upper end of the interval around the lift."),
 
+    _watched("ucb_watched_clicks_total", "clicks", "Impressions or units that a goal rewarded."),
+    _watched("ucb_watched_mean_reward", "mean", "A watched goal's reward per impression or unit."),
+    _watched("ucb_watched_lower_bound", "lower", "Lower end of the interval around that mean."),
+    _watched("ucb_watched_upper_bound", "upper", "Upper end of the interval around that mean."),
+    Metric("ucb_experiment_dropped_events", ("experiment", "reason"), _own_drops,
+           "The experiment's own drops. It falls when an event that was given up joins after all."),
+
     Metric("ucb_events_dropped_total", ("shard", "reason"), _drops,
            "Events that were not counted."),
     Metric("ucb_lag_records", ("stage", "topic", "partition"), _lags,
@@ -164,6 +188,10 @@ CATALOGUE = (
            "Ids held for the join and for removing repeats."),
     _shard("ucb_evicted_entries_total", lambda s: s.evicted,
            "Ids let go early because max_pending was reached."),
+    _shard("ucb_shared_rewards_read_total", lambda s: s.shared_read,
+           "Rewards that named no experiment. Every shard reads all of them."),
+    _shard("ucb_shared_rewards_matched_total", lambda s: s.shared_matched,
+           "Those that were credited in at least one experiment of the shard."),
     _shard("ucb_experiments", lambda s: s.experiments, "Experiments in the shard."),
     _shard("ucb_forgotten_experiments_total", lambda s: s.forgotten,
            "Dormant learnt experiments that were removed to make room."),

@@ -13,6 +13,8 @@ class ShardView:
     lag: int = 0  # journal records
     stream_time_ms: int | None = None
     pending: int = 0
+    shared_read: int = 0  # rewards that name no experiment
+    shared_matched: int = 0
     evicted: int = 0
     dropped: Mapping[str, int] = field(default_factory=dict)  # by reason, since the epoch began
     experiments: int = 0

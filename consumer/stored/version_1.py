@@ -76,7 +76,7 @@ def snapshot_state(data: bytearray) -> tuple[State, Callable[[Table], None]]:
     old = msgspec.msgpack.decode(data, type=_State)
     # Clicks alone made experiments that have no arms, and so no counts.
     experiments = [
-        StoredExperiment(*structs.astuple(each), per="impression", goals={"clicks": 0})
+        StoredExperiment(**structs.asdict(each), per="impression", goals={"clicks": 0})
         for each in old.experiments
         if each.slots
     ]

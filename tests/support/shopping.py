@@ -38,7 +38,7 @@ class Shop:
     def traffic(self, count, span_ms=10 * WINDOW_MS):
         """At least `count` events, in an order of arrival that is off by at most the grace."""
         rng, events = self._rng, []
-        # No two visits at once: which of two arms a user saw first would then be a matter of chance.
+        # No two visits at once: which of two arms a user saw first would then be chance.
         times_ms = iter(rng.sample(range(START_MS, START_MS + span_ms), count))
         while len(events) < count:
             events += self._visit(next(times_ms))

@@ -81,9 +81,9 @@ def credit(context: Record, scope: Record, number: int, reward: Record) -> None:
     has_flag = reward.goal == CLICKS_GOAL and not scope.per_unit
     was_clicked = has_flag and shown.packed & CLICKED != 0
     needs_receipt = reward.reward_id != NO_ID or not has_flag
-    shown_ms, is_repeat = time_of(shown.packed), was_clicked
+    shown_ms, due_s, is_repeat = time_of(shown.packed), int(shown.due_s), was_clicked
     if needs_receipt:
-        is_repeat = take_receipt(context, scope, shown.key, shown_ms, np.int64(shown.due_s), reward)
+        is_repeat = take_receipt(context, scope, shown.key, shown_ms, due_s, reward)
     if is_repeat:
         count(context, scope.number, DUPLICATE_CLICK, 1)
         return
@@ -94,7 +94,7 @@ def credit(context: Record, scope: Record, number: int, reward: Record) -> None:
         discard(credits, total)
     if total or needs_receipt:
         total_key = _total_key(shown.key, reward.goal)
-        added = append(credits, total_key, shown_ms << TIME_SHIFT, np.int64(shown.due_s))
+        added = append(credits, total_key, shown_ms << TIME_SHIFT, due_s)
         _amount(context, added).amount = earlier + reward.amount
     if not needs_receipt:
         shown.packed |= CLICKED

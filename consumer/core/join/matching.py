@@ -112,7 +112,7 @@ def match(
 
         packed = row.time_ms << TIME_SHIFT | slots[i] << SLOT_SHIFT | row.flags & HOLDOUT
         held_from_ms = max(row.time_ms, context.front_ms) if row.flags & STALE else row.time_ms
-        bucket = 0 if row.unit == NO_ID else 1 + np.int64(row.unit >> np.uint64(32)) % UNIT_BUCKETS
+        bucket = 0 if row.unit == NO_ID else 1 + (np.int64(row.unit).item() >> 32) % UNIT_BUCKETS
         if row.flags & CLICK:
             reward.packed = row.time_ms << TIME_SHIFT
             reward.due_s = due_after(context, held_from_ms, scope.window_ms)

@@ -90,7 +90,8 @@ class Join:
         """The outcomes of `rows`. See `match`."""
         if (rows["unit"] != NO_ID).any():
             self.widen()
-        parts, room = [], _USUAL_ROOM
+        parts: list[Table] = []
+        room = _USUAL_ROOM
         while len(rows) or not parts:
             rewards = int(np.count_nonzero(rows["flags"] & CLICK))
             self.impressions.reserve(len(rows) - rewards + room)

@@ -35,7 +35,7 @@ def kernel(function: Function) -> Function:
 
 
 def _compile(function: Callable[..., Any], *, cache: bool) -> Any:
-    options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
     compiled = numba.njit(function, cache=cache, **options)
     if compiled is not function:
         # Numba would compile a kernel once more for each constant that another passes to it.

@@ -150,6 +150,8 @@ class OwnedShard:
                 lag=max(0, self.end - self.offset),
                 stream_time_ms=shard.stream_time().safe_ms,
                 pending=shard.join.pending,
+                shared_read=shard.join.counts["shared_read"],
+                shared_matched=shard.join.counts["shared_matched"],
                 evicted=shard.join.evicted,
                 dropped=shard.dropped,
                 experiments=len(shard.roster.experiments),

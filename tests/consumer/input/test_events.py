@@ -29,6 +29,8 @@ def decode(*events, sides=(0,), fields=None, default=None, encode=msgpack.packb)
         named = dict(zip(row.dtype.names, row.tolist(), strict=True))
         named["experiment"] = decoder.experiments.known[row["experiment"]]
         named["arm"] = decoder.arms.known[row["arm"]]
+        assert (named.pop("unit"), named.pop("reward_id")) == (0, 0)
+        assert named.pop("side") == named["flags"] & 1
         fates.append((named.pop("offset"), named))
     assert sorted(index for index, _ in fates) == list(range(len(events)))
     assert decoded.rows["offset"].tolist() == sorted(decoded.rows["offset"])

@@ -162,6 +162,8 @@ class Roster:
         return experiment
 
     def remove(self, experiment: Experiment) -> None:
+        if self._unlabelled:  # while the salt is still there
+            self._label()
         del self.experiments[experiment.name], self._numbers[experiment.name]
         del self.by_number[experiment.number]
         del self._by_name_salt[int(self._scopes["name_salt"][experiment.number])]
@@ -175,8 +177,6 @@ class Roster:
             heappush(self._free_slots, slot)
         if len(self._labels) > 2 * self._arms + 1000:
             self._relabel()
-        elif self._unlabelled:
-            self._label()
 
     @property
     def _arms(self) -> int:

@@ -142,7 +142,7 @@ def test_an_open_transaction_holds_stream_time():
 
 
 @fails_without(
-    waiting_for_the_silent_side=Cut(Sources.stream_time, "_slowest(topics.", "leading(topics."),
+    waiting_for_the_silent_side=Cut(Sources.stream_time, "slowest(awaited", "leading(awaited"),
     exempting_silent_partitions=Cut(Inputs.too_far_ahead, " if self._behind(at)", ""),
 )
 def test_one_sides_producer_is_down_for_many_windows():

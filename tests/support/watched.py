@@ -1,6 +1,8 @@
 """A worker that a test moves by hand, for the monitor to show."""
 
-from consumer.core.decision import ArmDecision, Decision, Gain, Lift
+from msgspec import structs
+
+from consumer.core.decision import ArmDecision, Decision, Gain, Lift, WatchedArm
 from consumer.monitor.view import ShardView, View
 
 AWKWARD_NAMES = [
@@ -65,6 +67,8 @@ def busy_worker():
     """One that has a value for every metric."""
     shard = ShardView(None, lag=3, stream_time_ms=1_800_000_000_000, dropped={"malformed": 12})
     banner = decision("banner", winner="arm-0001", holdout=0.05, lift=Lift(0.41, 0.2, 0.66))
+    revenue = (WatchedArm(4, 80.0, 0.08, 0.03, 0.2),) * 2
+    banner = structs.replace(banner, watched={"revenue": revenue}, dropped={"late_click": 2})
     gain = Gain(0.1, -0.05, 0.3)
     awkward = (decision(name, [arm(name, gain=gain)]) for name in AWKWARD_NAMES)
     return FakeWorker(banner, *awkward, view=View(shards={0: shard}, lag={("clicks", 0): 7}))

@@ -101,6 +101,14 @@ def test_a_deleted_experiment_starts_afresh_and_its_old_ids_match_nothing():
     assert totals_of(decisions(shard)) == {"e": {"new": (1, 0, 0)}}
 
 
+def test_the_arms_of_a_deleted_experiment_are_not_found_by_a_new_one():
+    shard = new_shard()
+    for record in Declare("old", Declaration(("a", "b"))), Delete("old"):
+        shard.apply(record)
+    give(shard, impressions("abc"))
+    assert totals_of(decisions(shard)) == {"e": dict.fromkeys("abc", (1, 0, 0))}
+
+
 def test_repeated_rows_do_not_bring_a_deleted_experiment_back():
     shard = new_shard()
     [record] = block_records(impressions("ab"))

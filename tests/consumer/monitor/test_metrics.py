@@ -37,6 +37,15 @@ def test_arms_show_their_decision():
     assert {name: values(samples, name, "arm") for name in expected} == expected
 
 
+def test_a_counter_does_not_dip_when_a_unit_moves_to_another_arm():
+    worker, seen = FakeWorker(), []
+    metrics = Metrics(worker)
+    for units in 100, 99, 101, 3:
+        worker.publish(decision("checkout", [arm("a", units, 1)], per="unit"))
+        seen += re.findall(r"^ucb_impressions_total\S* (\d+)", metrics.text().decode(), re.M)
+    assert seen == ["100", "100", "101", "3"]
+
+
 def test_any_name_survives_as_a_label():
     worker = FakeWorker(*(decision(name, [arm(name)]) for name in AWKWARD_NAMES))
     labels = [sample.labels for sample in scrape(worker) if sample.name == "ucb_weight"]

@@ -7,13 +7,15 @@ from contextlib import closing, contextmanager
 from typing import Any
 
 from kafka import KafkaAdminClient, TopicPartition, errors
+from kafka.net.compat import KafkaNetClient
 from kafka.protocol.producer import ProduceRequest
 
 from consumer import UcbError, client_options
+from consumer.kafka.internals.probe import answering_server
 
 PATIENCE_S = 60  # how long an outage may last
 _TIMEOUT_MS = 10_000
-_DEFAULTS: dict[str, Any] = {"reconnect_backoff_max_ms": 1_000}
+_DEFAULTS: dict[str, Any] = {"reconnect_backoff_max_ms": 1_000, "bootstrap_timeout_ms": _TIMEOUT_MS}
 
 
 class Sender:
@@ -23,10 +25,11 @@ class Sender:
         self, bootstrap_servers: str | Sequence[str], kafka: Mapping[str, Any] | None = None
     ) -> None:
         self._options = _DEFAULTS | client_options("admin", bootstrap_servers, kafka)
+        self._options["bootstrap_servers"] = [answering_server(self._options)]
         self._turns: dict[str, Iterator[int]] = {}
         with self._explained():
-            # The connection pool under each of the library's clients: a KafkaNetClient.
-            self._client = self._options["kafka_client"](**self._options)
+            # The connection pool under each of the library's clients.
+            self._client = KafkaNetClient(**self._options)
             self._client.check_version(timeout_ms=_TIMEOUT_MS)
 
     def close(self) -> None:

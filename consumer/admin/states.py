@@ -12,7 +12,7 @@ from consumer.core import limits
 from consumer.core.records import Declare, Delete, End
 from consumer.errors import InputError
 from consumer.kafka.port import Cluster, Partition, Record, Topic
-from consumer.kafka.tails import read_tails
+from consumer.kafka.scan import read_tails
 from consumer.serving.feed import read_decisions
 from consumer.stored.journal import decode
 from consumer.topics import Layout, shard_of

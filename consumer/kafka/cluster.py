@@ -1,24 +1,23 @@
-"""A real Kafka cluster, as `log.Cluster` describes one."""
+"""A real Kafka cluster, as `port.Cluster` describes one, through the library's own clients."""
 
 import threading
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple
 
-from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition, errors
+from kafka import KafkaAdminClient, KafkaConsumer, TopicPartition, errors
 from kafka.admin import ConfigResource, ConfigResourceType, OffsetSpec
-from kafka.coordinator.assignors.roundrobin import RoundRobinPartitionAssignor
-from kafka.coordinator.assignors.sticky.sticky_assignor import StickyPartitionAssignor
+from kafka.net.compat import KafkaNetClient
+from kafka.net.manager import KafkaConnectionManager
+from kafka.net.selector import NetworkSelector
 from kafka.protocol.metadata import MetadataRequest
 
 from consumer.kafka.creation import create_topics
 from consumer.kafka.errors import translated
-from consumer.kafka.internals import fetching
+from consumer.kafka.internals.probe import answering_server
 from consumer.kafka.options import Kind, client_options
 from consumer.kafka.port import (
-    Chunk,
     Commit,
     Edge,
-    Member,
     Partition,
     Reader,
     Record,
@@ -26,8 +25,8 @@ from consumer.kafka.port import (
     Topic,
     Writer,
 )
-from consumer.kafka.reader import KafkaMember, KafkaReader
-from consumer.kafka.writer import KafkaWriter
+from consumer.kafka.reader import KafkaReader
+from consumer.kafka.writer import ClosingProducer, KafkaWriter, Producer
 from consumer.topics import TopicSpec
 
 _TOO_OLD = "ucb-stream needs Kafka 2.8 or later, whose topics have ids"
@@ -68,6 +67,12 @@ _EXACTNESS: dict[Kind, dict[str, Any]] = {
     },
     "producer": {"acks": -1, "enable_idempotence": True, "allow_auto_create_topics": False},
 }
+_CLIENTS = {"admin": KafkaAdminClient, "consumer": KafkaConsumer, "producer": ClosingProducer}
+
+
+class Connected(NamedTuple):
+    client: Any
+    manager: KafkaConnectionManager  # of the client's connections
 
 
 class KafkaCluster:
@@ -76,18 +81,16 @@ class KafkaCluster:
     def __init__(
         self, bootstrap_servers: str | Sequence[str], kafka: Mapping[str, Any] | None = None
     ) -> None:
-        self._options = {
+        self._options: dict[Kind, dict[str, Any]] = {
             kind: _EVERY_CLIENT | tuning | client_options(kind, bootstrap_servers, kafka) | exact
             for (kind, tuning), exact in zip(_TUNING.items(), _EXACTNESS.values(), strict=True)
         }
-        self._connected: KafkaAdminClient | None = None
+        self._connected: Connected | None = None
         self._connecting = threading.Lock()
 
     @property
-    def _admin(self) -> KafkaAdminClient:
-        with self._connecting:
-            self._connected = self._connected or KafkaAdminClient(**self._options["admin"])
-            return self._connected
+    def admin(self) -> KafkaAdminClient:
+        return self._shared().client
 
     def topics(self, names: Collection[str]) -> dict[str, Topic]:
         found = {}
@@ -109,7 +112,7 @@ class KafkaCluster:
     def configs(self, topic: str) -> dict[str, str]:
         resource = ConfigResource(ConfigResourceType.TOPIC, topic)
         with translated():
-            described = self._admin.describe_configs([resource], config_filter="all")
+            described = self.admin.describe_configs([resource], config_filter="all")
             configs = described["topic"][topic]
             if not configs:  # the library hides the error
                 known = topic in self.topics([topic])
@@ -123,24 +126,19 @@ class KafkaCluster:
             with translated():
                 # The library's `describe_cluster` fails on brokers before 3.7.
                 copies = replication_factor or min(3, len(self._metadata([]).brokers))
-                create_topics(self._admin, missing, copies)
+                create_topics(self.admin, missing, copies)
 
     def offsets(self, partitions: Collection[Partition], edge: Edge) -> dict[Partition, int]:
         spec = OffsetSpec.EARLIEST if edge == "start" else OffsetSpec.LATEST
         isolation = "read_committed" if edge == "stable" else "read_uncommitted"
         specs = {TopicPartition(*partition): spec for partition in partitions}
         with translated():
-            found = self._admin.list_partition_offsets(specs, isolation, timeout_ms=2_000)
+            found = self.admin.list_partition_offsets(specs, isolation, timeout_ms=2_000)
         return {Partition(*partition): each.offset for partition, each in found.items()}
 
     def commits(self, group: str) -> dict[Partition, Commit]:
         with translated():
-            try:
-                found = self._admin.list_group_offsets(group)[group]
-            except errors.KafkaError:
-                # The library would go on asking the same coordinator for ever.
-                self._admin._manager.cluster._coordinators.clear()
-                raise
+            found = self.admin.list_group_offsets(group)[group]
         return {
             Partition(*partition): Commit(each.offset, each.metadata or "")
             for partition, each in found.items()
@@ -149,46 +147,52 @@ class KafkaCluster:
 
     def trim(self, partition: Partition, offset: int) -> None:
         with translated():
-            self._admin.delete_records({TopicPartition(*partition): offset}, timeout_ms=2_000)
+            self.admin.delete_records({TopicPartition(*partition): offset}, timeout_ms=2_000)
 
     def reader(self) -> Reader[Record]:
-        return KafkaReader(self._consumer())
-
-    def chunk_reader(self) -> Reader[Iterator[Chunk]]:
-        consumer = self._consumer()
-        fetching.yield_chunks(consumer)
-        return KafkaReader(consumer)
-
-    def record_member(self, group: str, topic: str) -> Member[Record]:
-        # Sticky, because a shard that moves has to be restored.
-        strategy = [StickyPartitionAssignor]
-        consumer = self._consumer(group_id=group, partition_assignment_strategy=strategy)
-        return KafkaMember(consumer, [topic])
-
-    def chunk_member(self, group: str, topics: Collection[str]) -> Member[Iterator[Chunk]]:
-        strategy = [RoundRobinPartitionAssignor]
-        consumer = self._consumer(group_id=group, partition_assignment_strategy=strategy)
-        fetching.yield_chunks(consumer)
-        return KafkaMember(consumer, topics)
+        return KafkaReader(self._connect("consumer").client)
 
     def writer(self) -> Writer:
-        with translated():
-            return KafkaWriter(lambda: KafkaProducer(**self._options["producer"]))
+        return KafkaWriter(lambda: Producer(self._connect("producer").client))
 
     def close(self) -> None:
-        admin, self._connected = self._connected, None
-        if admin:
-            admin.close()
+        connected, self._connected = self._connected, None
+        if connected:
+            connected.client.close()
 
     def _metadata(self, topics: Collection[str]) -> Any:
         """Ingest asks before each send, and `describe_topics` costs several times as much."""
-        manager = self._admin._manager
+        manager = self._shared().manager
         wanted = [MetadataRequest.MetadataRequestTopic(name=name) for name in topics]
         request = MetadataRequest(topics=wanted, allow_auto_topic_creation=False)
         if manager.broker_version_data.api_version(MetadataRequest) < _METADATA_WITH_IDS:
             raise RefusedError(f"{_TOO_OLD}, and this cluster is older")
         return manager.run(manager.send, request)
 
-    def _consumer(self, **options: Any) -> KafkaConsumer:
+    def _shared(self) -> Connected:
+        with self._connecting:
+            self._connected = self._connected or self._connect("admin")
+            return self._connected
+
+    def _connect(self, kind: Kind, **extra: Any) -> Connected:
+        options = self._options[kind] | extra
+        made: list[tuple[KafkaNetClient, KafkaConnectionManager]] = []
+
+        def net_client(**configs: Any) -> KafkaNetClient:
+            loop, manager = self._network(configs)
+            made.append((KafkaNetClient(loop, manager), manager))
+            return made[0][0]
+
         with translated():
-            return KafkaConsumer(**self._options["consumer"] | options)
+            options["bootstrap_servers"] = [answering_server(options)]
+            try:
+                return Connected(_CLIENTS[kind](**options, kafka_client=net_client), made[0][1])
+            except BaseException:
+                for net, _ in made:  # a constructor that fails leaves its thread running
+                    net.close()
+                raise
+
+    def _network(self, configs: dict[str, Any]) -> tuple[NetworkSelector, KafkaConnectionManager]:
+        """The event loop and the connections of a new client."""
+        loop = NetworkSelector(**configs)
+        return loop, KafkaConnectionManager(loop, **configs)

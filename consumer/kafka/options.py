@@ -1,5 +1,6 @@
 """From the user's `[kafka]` table to the options of one of kafka-python's clients."""
 
+import selectors
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
@@ -7,6 +8,9 @@ from consumer.settings import values
 from consumer.settings.kafka import checked, tls_context
 
 Kind = Literal["consumer", "producer", "admin"]
+
+# A forked child shares its parent's epoll, and would take the parent's sockets out of it on exit.
+_SELECTOR = getattr(selectors, "PollSelector", selectors.DefaultSelector)
 
 
 def client_options(
@@ -16,8 +20,6 @@ def client_options(
     # Imported here, so that reading settings does not load the library.
     from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer
 
-    from consumer.kafka.internals.connection import net_client
-
     client = {"consumer": KafkaConsumer, "producer": KafkaProducer, "admin": KafkaAdminClient}[kind]
     given = checked(kafka)
     options = {
@@ -25,7 +27,7 @@ def client_options(
         for key, value in given.items()
         if key in client.DEFAULT_CONFIG and not key.startswith("ssl_")
     }
-    options["kafka_client"] = net_client
+    options["selector"] = _SELECTOR
     with values.about("bootstrap_servers"):
         options["bootstrap_servers"] = list(values.several(values.server)(bootstrap_servers))
     if "SSL" in given.get("security_protocol", ""):

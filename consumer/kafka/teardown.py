@@ -2,13 +2,13 @@
 
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import Any
 
 from kafka import KafkaAdminClient, errors
 
+from consumer.kafka.cluster import KafkaCluster
 from consumer.kafka.errors import translated
-from consumer.kafka.options import client_options
 from consumer.kafka.port import RefusedError, UnavailableError
 
 TIMEOUT_S = 30
@@ -21,8 +21,8 @@ def tear_down(
     topics: Collection[str],
 ) -> list[str]:
     """Returns the topics that there were to delete."""
-    options = {"bootstrap_timeout_ms": 5_000} | client_options("admin", servers, kafka)
-    with translated(), KafkaAdminClient(**options) as admin:
+    with translated(), closing(KafkaCluster(servers, kafka)) as cluster:
+        admin = cluster.admin
         # Offsets go first: left without their journal, they would hide the input that they cover.
         _until(lambda: _delete_groups(admin, groups), "the groups' coordinator")
         deleted = []

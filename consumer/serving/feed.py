@@ -4,6 +4,7 @@ import logging
 import math
 import time
 from collections.abc import Callable
+from contextlib import closing
 
 from consumer.core.decision import Decision
 from consumer.errors import UcbError
@@ -16,12 +17,12 @@ from consumer.kafka.port import (
     Topic,
     UnavailableError,
 )
+from consumer.kafka.scan import Scan, readable
 from consumer.stored.decisions import decode
 
 log = logging.getLogger(__name__)
 
 TOPIC_CHECK_INTERVAL_S = 3.0
-STALL_TIMEOUT_S = 30.0
 
 # Told of every record, even a stale one: experiment, epoch, version, whether deleted, offset.
 OnRecord = Callable[[str, str, int, bool, int], None]
@@ -44,32 +45,33 @@ class Feed:
         self._topic: Topic | None = None
         self._checked_s = -math.inf
         self._reader: Reader[Record] | None = None
-        self._unread: dict[Partition, int] = {}  # where each partition ended at the start
+        self._scan: Scan[Record] | None = None  # of what the topic held at the start, and on
         self._newest: dict[str, Decision] = {}
         self._versions: dict[str, tuple[str, int]] = {}  # also of deleted experiments
         self._warned = False
 
     def poll(self, timeout_s: float) -> int:
         """Returns how many records were read."""
-        if not self._reader or time.monotonic() - self._checked_s > TOPIC_CHECK_INTERVAL_S:
+        if not self._scan or time.monotonic() - self._checked_s > TOPIC_CHECK_INTERVAL_S:
             self._check_topic()
-        if not self._reader:
+        if not self._scan:
             time.sleep(timeout_s)
             return 0
         read = 0
         try:
-            for records in self._reader.poll(timeout_s).values():
+            for records in self._scan.poll(timeout_s).values():
                 read += len(records)
                 for record in records:
                     self._take(record)
         except OutOfRangeError:
             self.close()
         else:
-            self._note_progress(self._reader)
+            if not self._scan.unread:
+                self.decisions, self.caught_up = self._newest, True
         return read
 
     def close(self) -> None:
-        reader, self._reader = self._reader, None
+        reader, self._reader, self._scan = self._reader, None, None
         if reader:
             reader.close()
 
@@ -81,23 +83,16 @@ class Feed:
             self.problem = str(error)
             raise
         self.problem = None if topic else f"there is no topic {self._name} yet"
-        if self._reader and topic == self._topic:
+        if self._scan and topic == self._topic:
             return
         self.close()
         self._topic = topic
         if topic:
             partitions = [Partition(self._name, number) for number in range(topic.partitions)]
-            starts = self._cluster.offsets(partitions, "start")
-            self._unread = self._cluster.offsets(partitions, "stable")
+            spans = readable(self._cluster, partitions)
             self._newest, self._versions = {}, {}
             self._reader = self._cluster.reader()
-            for partition, start in starts.items():
-                self._reader.seek(partition, start)
-
-    def _note_progress(self, reader: Reader[Record]) -> None:
-        self._unread = {p: end for p, end in self._unread.items() if reader.position(p) < end}
-        if not self._unread:
-            self.decisions, self.caught_up = self._newest, True
+            self._scan = Scan(self._reader, spans)
 
     def _take(self, record: Record) -> None:
         try:
@@ -127,14 +122,9 @@ class Feed:
 
 def read_decisions(cluster: Cluster, topic: str) -> dict[str, Decision]:
     """The decisions as they stand now, from a topic that exists."""
-    feed = Feed(cluster, topic)
-    try:
-        moved_s = time.monotonic()
+    with closing(Feed(cluster, topic)) as feed:
         while not feed.caught_up:
-            if feed.poll(0.02):
-                moved_s = time.monotonic()
-            elif time.monotonic() - moved_s > STALL_TIMEOUT_S:
-                raise UnavailableError(f"could not read {topic} to its end")
+            feed.poll(0.02)
+            if feed.problem:
+                raise UnavailableError(feed.problem)
         return feed.decisions
-    finally:
-        feed.close()

@@ -4,6 +4,7 @@ import encodings.idna  # noqa: F401 (sockets import it late, which a fork could 
 import logging
 import os
 import threading
+import time
 import weakref
 from collections.abc import Callable, Mapping
 from contextlib import closing
@@ -21,6 +22,7 @@ POLL_S = 0.2
 REST_S = 0.05  # a fetch costs far more than a decision, and takes the GIL from requests
 RETRY_S = 1.0
 REFUSED_RETRY_S = 10.0
+RECONNECT_AFTER_S = 10.0  # the brokers may have moved, and only a new connection would find them
 STOP_TIMEOUT_S = 2.0  # the thread may be waiting for an absent broker; then it ends by itself
 
 
@@ -32,6 +34,7 @@ class Follower:
         self.heirs: dict[int, Follower] = {}  # by process id
         self._servers, self._kafka, self._topic = servers, kafka, topic
         self._ready = False
+        self._failing_since_s: float | None = None
         self._waited_out = threading.Event()  # ready, or never to be
         self._stopping = threading.Event()
         self._thread: threading.Thread | None = None
@@ -85,6 +88,10 @@ class Follower:
         try:
             read = feed.poll(POLL_S)
         except UnavailableError as error:
+            self._failing_since_s = self._failing_since_s or time.monotonic()
+            if time.monotonic() - self._failing_since_s > RECONNECT_AFTER_S:
+                self._failing_since_s = None
+                raise
             self._report(str(error))
             self._stopping.wait(RETRY_S)
             return
@@ -93,6 +100,7 @@ class Follower:
             self._stopping.wait(RETRY_S)
         elif feed.caught_up:
             self.decisions, self.problem, self._ready = feed.decisions, None, True
+            self._failing_since_s = None
             self._waited_out.set()
             if read:
                 self._stopping.wait(REST_S)

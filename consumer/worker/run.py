@@ -11,8 +11,8 @@ import threading
 import time
 
 from consumer.core.native import jit
-from consumer.kafka.cluster import KafkaCluster
-from consumer.kafka.internals import fetching
+from consumer.kafka.internals.frames import copy_responses_once
+from consumer.kafka.tuned import TunedCluster
 from consumer.monitor.http import serve
 from consumer.monitor.view import View
 from consumer.settings import Settings
@@ -27,7 +27,7 @@ _SHUTDOWN_S = 5.0  # nothing is lost by not waiting, so an outage does not hold 
 
 
 class _Threaded(Worker):
-    def __init__(self, cluster: KafkaCluster, settings: Settings) -> None:
+    def __init__(self, cluster: TunedCluster, settings: Settings) -> None:
         super().__init__(cluster, settings, Clock())
         self.stop = threading.Event()
         self.warm = False
@@ -67,8 +67,8 @@ def run(settings: Settings) -> None:
     """Returns on SIGTERM or SIGINT, and raises if a stage cannot go on."""
     # A stage gives up the GIL at each system call, and by default may wait 5 ms to get it back.
     sys.setswitchinterval(0.001)
-    fetching.copy_responses_once()
-    worker = _Threaded(KafkaCluster(settings.bootstrap_servers, settings.kafka), settings)
+    copy_responses_once()
+    worker = _Threaded(TunedCluster(settings.bootstrap_servers, settings.kafka), settings)
     for number in signal.SIGTERM, signal.SIGINT:
         signal.signal(number, lambda *_: worker.stop.set())
 

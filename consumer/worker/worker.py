@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from consumer.core.decision import Decision
-from consumer.kafka.port import Cluster
+from consumer.kafka.port import WorkerCluster
 from consumer.monitor.view import View
 from consumer.serving.feed import Feed
 from consumer.settings import Settings
@@ -21,7 +21,7 @@ _FEED_REST_S = 0.2  # once the feed has caught up, reading less often is cheaper
 class Worker:
     """Each `step_*` method may have a thread of its own. It returns how long to rest."""
 
-    def __init__(self, cluster: Cluster, settings: Settings, clock: Clock) -> None:
+    def __init__(self, cluster: WorkerCluster, settings: Settings, clock: Clock) -> None:
         self.decide: Decide | None = None
         self.ingest: Ingest | None = None
         self._feed: Feed | None = None

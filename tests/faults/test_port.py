@@ -10,6 +10,7 @@ from confluent_kafka.admin import AdminClient, NewPartitions
 
 from consumer.kafka.cluster import KafkaCluster
 from consumer.kafka.port import Commit, OutOfRangeError, Partition, UnavailableError
+from consumer.kafka.tuned import TunedCluster
 from consumer.topics import KEEP_ALL, TopicSpec
 from tests.faults.harness.memory_cluster import MemoryCluster
 from tests.faults.harness.memory_kafka import MemoryKafka
@@ -61,11 +62,11 @@ class InMemory(Rig):
 
 
 class OnKafka(Rig):
-    def __init__(self, address, *arguments):
+    def __init__(self, kind, address, *arguments):
         self._connection = connection(address)
         self._admin = AdminClient(self._connection)
         options = {"heartbeat_interval_ms": 100, "metadata_max_age_ms": 200}
-        super().__init__(KafkaCluster(address, options), *arguments)
+        super().__init__(kind(address, options), *arguments)
 
     def delete(self):
         self._admin.delete_topics([self.topic])[self.topic].result(TIMEOUT_S)
@@ -94,7 +95,13 @@ def rig(request, name):
         if request.param == "in memory":
             yield InMemory(MemoryCluster(MemoryKafka()), name, stack)
         else:
-            yield OnKafka(request.getfixturevalue("broker").address, name, stack)
+            kind = KafkaCluster if request.param == "stock clients" else TunedCluster
+            yield OnKafka(kind, request.getfixturevalue("broker").address, name, stack)
+
+
+also_stock = pytest.mark.parametrize(
+    "rig", ["in memory", "on Kafka", "stock clients"], indirect=True
+)
 
 
 def until(attempt):
@@ -142,6 +149,7 @@ def test_a_topic_is_created_once_and_has_a_new_id_when_created_again(rig):
     assert rig.cluster.topics([rig.topic])[rig.topic].id != first[rig.topic].id
 
 
+@also_stock
 def test_records_come_back_in_order_from_where_the_reader_is_put(rig):
     assert rig.fill(rig.zero, 5) == rig.fill(rig.one, 5) == [0, 1, 2, 3, 4]
     rig.writer.send(rig.zero, None, b"key", [("epoch", b"e")]).offset()
@@ -159,6 +167,7 @@ def test_records_come_back_in_order_from_where_the_reader_is_put(rig):
     assert offsets(read_to(reader, rig.one, 5)) == [0, 1, 2, 3, 4]
 
 
+@also_stock
 @pytest.mark.parametrize("position", [2, 9])
 def test_a_reader_out_of_range_says_so_and_loses_nothing_of_other_partitions(rig, position):
     rig.fill(rig.zero, 5), rig.fill(rig.one, 5)

@@ -12,7 +12,7 @@ from consumer.cli.check.suggest import suggest
 from consumer.cli.terminal import printable, table
 from consumer.core.events import CLICK, ROW
 from consumer.errors import InputError
-from consumer.kafka.cluster import KafkaCluster
+from consumer.kafka.tuned import TunedCluster
 from consumer.settings import Settings, values
 
 MAX_REASONS = 5
@@ -25,7 +25,7 @@ def check(settings: Settings, arguments: Namespace) -> int:
     with values.about("--records"):
         records = values.integer(1, 10_000_000)(arguments.records)
     names = dict.fromkeys(settings.impression_topics + settings.click_topics)
-    with closing(KafkaCluster(settings.bootstrap_servers, settings.kafka)) as cluster:
+    with closing(TunedCluster(settings.bootstrap_servers, settings.kafka)) as cluster:
         topics = cluster.topics(names)
         if missing := [name for name in names if name not in topics]:
             raise InputError(

@@ -12,9 +12,9 @@ from consumer.core.events import ROW
 from consumer.core.native import Table
 from consumer.input.decoding import event_decoder, sides_of
 from consumer.input.framed import is_framed
-from consumer.kafka.cluster import KafkaCluster
 from consumer.kafka.port import Partition, RefusedError
-from consumer.kafka.tails import read_tails
+from consumer.kafka.scan import read_tails
+from consumer.kafka.tuned import TunedCluster
 from consumer.settings import Settings
 
 MAX_EXAMPLES = 20_000  # of a topic
@@ -35,7 +35,7 @@ class TopicSample:
 
 
 class Sampler:
-    def __init__(self, cluster: KafkaCluster, settings: Settings) -> None:
+    def __init__(self, cluster: TunedCluster, settings: Settings) -> None:
         self._cluster, self._settings = cluster, settings
         self._decoder = event_decoder(settings)
 

@@ -1,4 +1,4 @@
-"""Fetching through kafka-python's private parts; test_seam.py fails if they move.
+"""Fetching on the caller's thread, and without a Python object for each record.
 
 Groups, positions, pausing and leader changes stay with the library.
 """
@@ -11,12 +11,26 @@ from kafka import KafkaConsumer
 from kafka.consumer.fetcher import Fetcher
 from kafka.errors import KafkaTimeoutError
 from kafka.future import Future
-from kafka.protocol import parser
 
 from consumer.kafka.port import Partition
+from consumer.kafka.reader import ALL_RECORDS, KafkaReader
+from consumer.kafka.records.batches import Batches
+from consumer.kafka.records.framing import Framer
 
-_ALL = 1 << 30
 _RETRY_S = 0.1  # with no fetch in flight, as when a leader is unknown
+
+
+class TunedReader(KafkaReader):
+    def __init__(self, consumer: KafkaConsumer) -> None:
+        super().__init__(consumer)
+        fetch_partitions_together(consumer)
+
+    def position(self, partition: Partition) -> int:
+        """Without the library's requests."""
+        return int(self._consumer._subscription.assignment[partition].position.offset)
+
+    def _fetch(self, timeout_s: float) -> dict[Any, list[Any]]:
+        return fetch(self._consumer, timeout_s)
 
 
 def fetch(consumer: KafkaConsumer, timeout_s: float) -> dict[Any, list[Any]]:
@@ -29,14 +43,14 @@ def fetch(consumer: KafkaConsumer, timeout_s: float) -> dict[Any, list[Any]]:
     with loop.borrowed():
         fetcher.maybe_validate_positions()
         fetcher.validate_offsets_if_needed()
-        records, _ = fetcher.fetched_records(_ALL)
+        records, _ = fetcher.fetched_records(ALL_RECORDS)
         if not records:
             waiting = loop.call_soon_with_future(_await_answer, fetcher, timeout_s)
             loop.poll(future=waiting)
             if waiting.failed():
                 raise waiting.exception
             loop.catch_up()
-            records, _ = fetcher.fetched_records(_ALL)
+            records, _ = fetcher.fetched_records(ALL_RECORDS)
         states = map(consumer._subscription.assignment.get, records)
         is_behind = any(state.position.offset < (state.highwater or 0) for state in states)
     # Only a backlog is fetched ahead: any other answer would be stale by the time it was read.
@@ -58,20 +72,6 @@ async def _await_answer(fetcher: Any, timeout_s: float) -> None:
         await fetcher._manager.wait_for(answered, 1000 * wait_s)
 
 
-def keep_membership(consumer: KafkaConsumer, timeout_s: float) -> bool:
-    """Join the group again if it asks. False if that did not finish in time."""
-    coordinator = consumer._coordinator
-    if coordinator.need_rejoin() or coordinator.coordinator_unknown():
-        return bool(coordinator.poll(timeout_ms=1000 * timeout_s))
-    coordinator.poll_heartbeat()  # all that `poll` would do, but for a trip to the other thread
-    return True
-
-
-def position(consumer: KafkaConsumer, partition: Partition) -> int:
-    """`position`, without its requests."""
-    return int(consumer._subscription.assignment[partition].position.offset)
-
-
 def fetch_partitions_together(consumer: KafkaConsumer) -> None:
     """Send no fetch while an answer is unread.
 
@@ -85,10 +85,6 @@ def fetch_partitions_together(consumer: KafkaConsumer) -> None:
 
 def yield_chunks(consumer: KafkaConsumer) -> None:
     """Make a partition's fetch come out as one iterator of chunks, in place of its records."""
-    # Imported here, so that a client that only reads decisions does not load Numba.
-    from consumer.kafka.records.batches import Batches
-    from consumer.kafka.records.framing import Framer
-
     framer = Framer()
 
     class RawRecords(Fetcher.PartitionRecords):  # type: ignore[misc]
@@ -108,37 +104,3 @@ def yield_chunks(consumer: KafkaConsumer) -> None:
                 self.drain()  # or the next poll would spin for ever
 
     consumer._fetcher.PartitionRecords = RawRecords
-
-
-def copy_responses_once() -> None:
-    """For the whole process."""
-    parser.KafkaBytes = _Frame
-
-
-class _Frame:
-    """A response as it arrives. The library's own copies each byte four times, and this once."""
-
-    def __init__(self, size: int) -> None:
-        self._size, self._at = size, 0
-        self._parts: list[bytes] = []
-
-    def __len__(self) -> int:
-        return self._size
-
-    def tell(self) -> int:
-        return self._at
-
-    def write(self, data: bytes) -> None:
-        if not self._at:  # the frame that holds a response's length is used again
-            self._parts = []
-        self._parts.append(data)
-        self._at += len(data)
-
-    def seek(self, at: int) -> None:
-        self._parts, self._at = [b"".join(self._parts)], at
-
-    def read(self, size: int | None = None) -> bytes | memoryview:
-        start, self._at = self._at, self._size if size is None else self._at + size
-        return (
-            memoryview(self._parts[0])[start:] if size is None else self._parts[0][start : self._at]
-        )

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Collection, Mapping
 
 from consumer.core.decision import Decision
-from consumer.kafka.port import Cluster, Member, OutOfRangeError, Partition, Record
+from consumer.kafka.port import Member, OutOfRangeError, Partition, Record, WorkerCluster
 from consumer.settings import Settings
 from consumer.stored.charter import Charter
 from consumer.topics import Layout
@@ -24,7 +24,7 @@ _CATCHING_UP_WAIT_S = 0.01
 
 class Decide:
     def __init__(
-        self, cluster: Cluster, settings: Settings, charter: Charter, clock: Clock
+        self, cluster: WorkerCluster, settings: Settings, charter: Charter, clock: Clock
     ) -> None:
         self.shards: dict[int, OwnedShard] = {}
         # Until its first shards have been read through, the worker writes nothing: they may be

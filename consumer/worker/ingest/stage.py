@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 
-from consumer.kafka.port import Chunk, Cluster, Member, Partition, UnavailableError
+from consumer.kafka.port import Chunk, Member, Partition, UnavailableError, WorkerCluster
 from consumer.settings import Settings
 from consumer.stored.charter import Charter
 from consumer.topics import Layout
@@ -27,7 +27,7 @@ _MAX_LISTED = 12
 
 class Ingest:
     def __init__(
-        self, cluster: Cluster, settings: Settings, charter: Charter, clock: Clock
+        self, cluster: WorkerCluster, settings: Settings, charter: Charter, clock: Clock
     ) -> None:
         self.records_read = 0
         self.lag: dict[tuple[str, int], int] = {}

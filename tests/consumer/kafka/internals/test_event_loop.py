@@ -5,9 +5,9 @@ from contextlib import closing
 import pytest
 from kafka.future import Future
 
-from consumer.kafka.cluster import KafkaCluster
 from consumer.kafka.internals.event_loop import EventLoop
 from consumer.kafka.port import Partition, UnavailableError
+from consumer.kafka.tuned import TunedCluster
 from tests.support.producing import TIMEOUT_S, create_topics
 from tests.support.publishing import eventually
 
@@ -61,7 +61,7 @@ def test_one_callers_long_wait_does_not_hold_up_another(loop):
 def test_records_land_though_nobody_waits_for_them(broker, name, pushed):
     create_topics(broker.address, {name: 1})
     partition = Partition(name, 0)
-    with closing(KafkaCluster(broker.address)) as cluster, closing(cluster.writer()) as writer:
+    with closing(TunedCluster(broker.address)) as cluster, closing(cluster.writer()) as writer:
         writer.send(partition, b"first").offset()
         for _ in range(5):
             writer.send(partition, bytes(900_000))
@@ -73,7 +73,7 @@ def test_records_land_though_nobody_waits_for_them(broker, name, pushed):
 def test_a_fault_in_the_librarys_sender_costs_only_the_sends_in_hand(broker, name):
     create_topics(broker.address, {name: 1})
     partition = Partition(name, 0)
-    with closing(KafkaCluster(broker.address)) as cluster, closing(cluster.writer()) as writer:
+    with closing(TunedCluster(broker.address)) as cluster, closing(cluster.writer()) as writer:
         writer.send(partition, b"first").offset()
         writer._producer._step = lambda: 1 / 0
         receipt = writer.send(partition, b"in hand")

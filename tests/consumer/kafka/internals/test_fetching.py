@@ -8,14 +8,14 @@ from kafka.net.selector import NetworkSelector
 from kafka.net.transport import KafkaSSLTransport, KafkaTCPTransport
 from kafka.producer.sender import Sender
 
-from consumer.kafka.cluster import KafkaCluster
 from consumer.kafka.port import Partition
+from consumer.kafka.tuned import TunedCluster
 from tests.support.producing import TIMEOUT_S, Writer, create_topics, write
 from tests.support.publishing import eventually
 
 
 def read(address, topic, start, end):
-    cluster = KafkaCluster(address)
+    cluster = TunedCluster(address)
     reader, partition, values = cluster.chunk_reader(), Partition(topic, 0), []
     reader.seek(partition, start)
 

@@ -7,7 +7,7 @@ ENV PATH=/opt/ucb/bin:$PATH \
     PYTHONUNBUFFERED=1
 
 FROM base AS build
-ARG EXTRAS=avro
+ARG EXTRAS=serve,avro
 COPY . /src
 RUN python -m venv /opt/ucb \
  && /opt/ucb/bin/pip install --no-cache-dir "/src[${EXTRAS}]" \
@@ -21,6 +21,6 @@ COPY --from=build /opt/ucb /opt/ucb
 ENV NUMBA_CACHE_DIR=/dev/shm/ucb-kernels \
     UCB_HTTP=0.0.0.0:9464
 USER 10001:10001
-EXPOSE 9464
+EXPOSE 9464 8016
 ENTRYPOINT ["entrypoint"]
 CMD ["ucb", "run"]

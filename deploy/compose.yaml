@@ -40,6 +40,14 @@ services:
     environment:
       UCB_BOOTSTRAP_SERVERS: kafka:19092
 
+  serve:
+    <<: *confined
+    build: { context: .., dockerfile: deploy/Dockerfile }
+    command: [ucb, serve, --http, "0.0.0.0:8016"]
+    ports: ["127.0.0.1:8016:8016"]
+    environment:
+      UCB_BOOTSTRAP_SERVERS: kafka:19092
+
   simulator:
     <<: *confined
     build: { context: .., dockerfile: deploy/Dockerfile, args: { EXTRAS: sim } }

@@ -16,9 +16,10 @@ from consumer.errors import UcbError
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = parser().parse_args(argv)
-    # To be stopped is a worker's normal end. It takes the signals over once it has work to finish.
-    signals.answer((lambda _: os._exit(0)) if arguments.command == "run" else signals.exit_at_once)
-    _log_to_stderr(arguments.command)
+    is_service = arguments.command in ("run", "serve")
+    # To be stopped is a service's normal end. It takes the signals over once it has work to finish.
+    signals.answer((lambda _: os._exit(0)) if is_service else signals.exit_at_once)
+    _log_to_stderr(is_service)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for names that the terminal lacks
     try:
@@ -56,6 +57,9 @@ def parser() -> argparse.ArgumentParser:
         return command
 
     add("run", "run", "run a worker, until SIGTERM or Ctrl-C")
+
+    serve = add("serve", "serve", "choose arms for other languages, by OpenFeature's OFREP")
+    serve.add_argument("--http", metavar="HOST:PORT", help="to listen on (default: 127.0.0.1:8016)")
 
     status = add("status", "status", "print the current decisions")
     status.add_argument("names", nargs="*", metavar="NAME", help="only these experiments")
@@ -95,8 +99,8 @@ class _Formatter(logging.Formatter):
         return printable(super().formatMessage(record))  # names come from events
 
 
-def _log_to_stderr(command: str) -> None:
-    layout = "%(asctime)s %(levelname)-7s %(message)s" if command == "run" else "ucb: %(message)s"
+def _log_to_stderr(is_service: bool) -> None:
+    layout = "%(asctime)s %(levelname)-7s %(message)s" if is_service else "ucb: %(message)s"
     handler = logging.StreamHandler()
     handler.setFormatter(_Formatter(layout, "%Y-%m-%dT%H:%M:%S%z"))
     logging.basicConfig(level=logging.INFO, handlers=[handler])

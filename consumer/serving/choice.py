@@ -1,4 +1,4 @@
-"""From a decision and a request to an arm. docs/serving.md specifies this for other languages.
+"""From a decision and a request to an arm. docs/openfeature.md specifies it for other languages.
 
 The unit's hash gives it a side of the holdout and a seed. A unit keeps its previous arm while that
 is in play. Otherwise its seed runs a `Race`: among even shares in the holdout, and outside it

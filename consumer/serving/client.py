@@ -67,14 +67,15 @@ class DecisionClient:
         if type(experiment) is not str:
             experiment = str(experiment)
         decision = self._current().decisions.get(experiment)
+        if decision is None and arms is None:
+            self._log_unknown(experiment)
+            return Choice(default, 1.0, None, False)
         chooser = self._choosers.get(experiment)
         if chooser is None or chooser.decision is not decision:
             if len(self._choosers) >= MAX_CHOOSERS:
                 self._choosers.clear()
             chooser = self._choosers[experiment] = Chooser(experiment, decision)
         choice = chooser.choose(unit, None if arms is None else tuple(arms), context, previous)
-        if choice is None and decision is None:
-            self._log_unknown(experiment)
         return choice or Choice(default, 1.0, None, False)
 
     def decision(self, experiment: str) -> Decision | None:

@@ -10,6 +10,7 @@ from consumer.core.experiment import CLICKS, IMPRESSIONS, Config, Rules
 from consumer.errors import InputError
 from consumer.settings import experiments, fields, kafka, values
 from consumer.settings.paths import Fields
+from consumer.settings.serve import SERVE_KEYS, Serve
 from consumer.settings.sources import Keys, read_text, read_toml, read_variables, variable_for
 from consumer.topics import Layout
 
@@ -34,6 +35,7 @@ class Settings:
     decision_interval_ms: int = 100
     decision_format: Literal["msgpack", "json"] = "msgpack"
     http: tuple[str, int] = ("127.0.0.1", 9464)
+    serve: Serve = field(default_factory=Serve)
 
     @property
     def sides(self) -> tuple[str, ...]:
@@ -66,8 +68,16 @@ KEYS: dict[str, Any] = {
     "decision_interval": values.duration_ms,
     "decision_format": values.one_of("msgpack", "json"),
     "http": values.address,
+    "serve": SERVE_KEYS,
 }
-_SECRETS = {"sasl_plain_username", "sasl_plain_password", "ssl_password", "username", "password"}
+_SECRETS = {
+    "sasl_plain_username",
+    "sasl_plain_password",
+    "ssl_password",
+    "username",
+    "password",
+    "token",
+}
 _PATHS = {"ssl_cafile", "ssl_certfile", "ssl_keyfile", "ssl_crlfile"}
 
 
@@ -135,6 +145,7 @@ def _settings(given: dict[str, Any]) -> Settings:
     given["rules"] = Rules(defaults, **taken(*Rules.__struct_fields__))
     with values.about("fields"):
         given["fields"] = fields.fields(given.get("fields", {}))
+    given["serve"] = Serve(**given.get("serve", {}))
     kafka.checked(given.get("kafka"))
     settings = Settings(**given)
     if settings.schema_registry and "url" not in settings.schema_registry:

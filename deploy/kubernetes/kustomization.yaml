@@ -1,6 +1,6 @@
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
-resources: [worker.yaml]
+resources: [worker.yaml, serve.yaml]
 # The map's name follows its contents, so a change of settings rolls the workers.
 configMapGenerator:
   - name: ucb-stream

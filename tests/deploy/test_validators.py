@@ -20,6 +20,7 @@ BIN = Path(sys.executable).parent
     [
         [BIN / "check-jsonschema", "--builtin-schema", "vendor.compose-spec", "compose.yaml"],
         [BIN / "kubernetes-validate", "--strict", "kubernetes/worker.yaml"],
+        [BIN / "kubernetes-validate", "--strict", "kubernetes/serve.yaml"],
         ["promtool", "check", "config", "prometheus/prometheus.yml"],
         ["promtool", "test", "rules", "prometheus/alerts.test.yml"],
     ],

@@ -14,7 +14,7 @@ from tests.support.watched import decision
 
 UNITS = range(20_000)
 EVEN = {f"arm-{i}": 1 / 3 for i in range(3)}
-PAGE = (Path(__file__).parents[3] / "docs" / "serving.md").read_text()
+PAGE = (Path(__file__).parents[3] / "docs" / "openfeature.md").read_text()
 
 
 def chooser(weights, name="banner", indexes=None, **fields):

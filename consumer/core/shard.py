@@ -109,10 +109,11 @@ class Shard:
         goals = np.array([0, *self.goals.numbers(events.sides[1:])], np.uint8)  # by side
         has_shared = (scopes["number"] == EVERY_EXPERIMENT).any()
         running = self.roster.running_scopes(but=self.ending) if has_shared else scopes[:0]
-        outcomes = self.join.add(rows, slots, scopes, goals, running, self.rules.grace_ms, front_ms)
-        self.goals.add(outcomes)
+        parts = self.join.add(rows, slots, scopes, goals, running, self.rules.grace_ms, front_ms)
         self._changed_numbers = grown(self._changed_numbers, len(self.activity.experiments))
-        self.activity.add(outcomes, self._changed_numbers)
+        for outcomes in parts:
+            self.goals.add(outcomes)
+            self.activity.add(outcomes, self._changed_numbers)
         self._evict()
         if is_learning and self.roster.is_overfull:
             self._forget(self._dormant(newest_ms))

@@ -83,23 +83,36 @@ def match(
     look for shared rewards. `in_hand` is room for one reward.
     """
     context, reward = contexts[0], in_hand[0]
+    shard = record_at(COUNTS, context.shard_counts)
     impressions, rewards = queue_at(context.impressions), queue_at(context.rewards)
-    keys, waiting_keys = np.empty(len(rows), np.uint64), np.empty(len(rows), np.uint64)
+    keys, room = np.empty((3, len(rows)), np.uint64), 0
     for i in range(len(rows)):
         scope = scopes[rows[i].experiment]
-        key = key_of(rows[i], scope)
-        keys[i], waiting_keys[i] = key ^ scope.salt, key ^ scope.name_salt
+        key = key_of(rows[i], scope) ^ scope.salt
+        keys[0, i], keys[1, i], keys[2, i] = (
+            key,
+            waiting_key(scope, key, 1),
+            waiting_key(scope, key, 2),
+        )
 
     for i in range(len(rows)):
-        soon, later = min(i + _SOON, len(keys) - 1), min(i + _LATER, len(keys) - 1)
-        prefetch_bucket(impressions, keys[later])
-        prefetch_bucket(rewards, waiting_keys[later])
-        prefetch_entry(impressions, keys[soon])
-        prefetch_entry(rewards, waiting_keys[soon])
-        row, key = rows[i], keys[i]
+        soon, later = min(i + _SOON, len(rows) - 1), min(i + _LATER, len(rows) - 1)
+        prefetch_bucket(impressions, keys[0, later])
+        prefetch_entry(impressions, keys[0, soon])
+        prefetch_bucket(rewards, keys[1, later])
+        prefetch_entry(rewards, keys[1, soon])
+        has_shared = shard.counts[SHARED_READ] > 0
+        if has_shared:
+            prefetch_bucket(rewards, keys[2, later])
+            prefetch_entry(rewards, keys[2, soon])
+        row, key = rows[i], keys[0, i]
         scope = scopes[row.experiment]
         is_shared, has_key = scope.number == EVERY_EXPERIMENT, key_of(row, scope) != NO_ID
-        waiting = 0 if row.flags & CLICK or not has_key else _count_waiting(context, scope, key)
+        waiting = 0
+        if has_key and not row.flags & CLICK:
+            is_awaited = scope.version_1_salt or newest(rewards, keys[1, i])
+            if is_awaited or (has_shared and newest(rewards, keys[2, i])):
+                waiting = _count_waiting(context, scope, key, row.time_ms)
         needed = 3 * (len(running) if is_shared else waiting) + 2
         if (
             scope.per_unit
@@ -107,8 +120,11 @@ def match(
             and moves_window(context, scope, key, row.time_ms)
         ):
             needed += 2 * (_count(impressions, key) + _count(queue_at(context.repeats), key))
-        if needed > _room(context):
-            return i, needed
+        if needed > room:  # which only counts down, and so is a low guess
+            room = _room(context)
+            if needed > room:
+                return i, needed
+        room -= needed
 
         packed = row.time_ms << TIME_SHIFT | slots[i] << SLOT_SHIFT | row.flags & HOLDOUT
         held_from_ms = max(row.time_ms, context.front_ms) if row.flags & STALE else row.time_ms
@@ -135,6 +151,16 @@ def match(
         else:
             emit(context, scope, packed, bucket, 0)
     return len(rows), 0
+
+
+@kernel
+def census(rows: Table) -> tuple[int, bool]:
+    """How many of the rows are rewards, and whether any has a unit."""
+    rewards, has_units = 0, False
+    for i in range(len(rows)):
+        rewards += rows[i].flags & CLICK
+        has_units |= rows[i].unit != NO_ID
+    return rewards, has_units
 
 
 @kernel
@@ -238,11 +264,12 @@ def _hold(context: Record, key: np.uint64, reward: Record) -> None:
 
 
 @kernel
-def _count_waiting(context: Record, scope: Record, key: np.uint64) -> int:
-    rewards, waiting = queue_at(context.rewards), 0
-    has_shared = record_at(COUNTS, context.shard_counts).counts[SHARED_READ] > 0
-    for which in range(0 if scope.version_1_salt else 1, WAITING_KEYS - (not has_shared)):
-        waiting += _count(rewards, waiting_key(scope, key, which))
+def _count_waiting(context: Record, scope: Record, key: np.uint64, time_ms: int) -> int:
+    """A repeat claims nothing, which matters when all guests are one unit with countless orders."""
+    waiting = 0
+    if not find(queue_at(context.impressions), key, time_ms - scope.window_ms, time_ms):
+        for which in range(WAITING_KEYS):
+            waiting += _count(queue_at(context.rewards), waiting_key(scope, key, which))
     return waiting
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from consumer.core.events import CLICK, NO_ID, OUTCOME, UNIT_BUCKETS
+from consumer.core.events import OUTCOME, UNIT_BUCKETS
 from consumer.core.join.entries import (
     CHARGED,
     CONTEXT,
@@ -23,7 +23,7 @@ from consumer.core.join.entries import (
     slots_of,
     times_of,
 )
-from consumer.core.join.matching import match
+from consumer.core.join.matching import census, match
 from consumer.core.native import Table
 from consumer.core.native.growth import grown
 from consumer.core.native.queue import ENTRY, GONE, Queue
@@ -86,28 +86,25 @@ class Join:
         running: Table,
         grace_ms: int,
         front_ms: int,
-    ) -> Table:
-        """The outcomes of `rows`. See `match`."""
-        if (rows["unit"] != NO_ID).any():
-            self.widen()
-        parts: list[Table] = []
-        room = _USUAL_ROOM
-        while len(rows) or not parts:
-            rewards = int(np.count_nonzero(rows["flags"] & CLICK))
+    ) -> list[Table]:
+        """The outcomes of `rows`, in one part or more. See `match`."""
+        parts, room = [], _USUAL_ROOM
+        while len(rows):
+            rewards, has_units = census(rows)
+            if has_units:
+                self.widen()
             self.impressions.reserve(len(rows) - rewards + room)
             self.repeats.reserve((len(rows) - rewards) * bool(scopes["per_unit"].any()) + room)
-            self.rewards.reserve(rewards + room)
-            self.credits.reserve(rewards + room)
-            outcomes, scratch = (
-                np.empty(len(rows) + room, OUTCOME),
-                np.empty(room + len(rows), "i8"),
-            )
+            self.rewards.reserve(2 * rewards + room)
+            self.credits.reserve(2 * rewards + room)
+            size = len(rows) + room
+            outcomes, scratch = np.empty(size, OUTCOME), np.empty(size, np.int64)
             context = self._context(outcomes, scratch, grace_ms, front_ms)
             taken, needed = match(context, rows, slots, scopes, goals, running, self._in_hand)
             parts.append(outcomes[: context["outcome_count"][0]])
             rows, slots, room = rows[taken:], slots[taken:], 2 * max(room, needed)
         self._note_highest()
-        return parts[0] if len(parts) == 1 else np.concatenate(parts, dtype=OUTCOME)
+        return parts
 
     def count(self, counter: int, numbers: NDArray[np.int64]) -> None:
         """Add one for each of these experiments. A negative number is the shard's alone."""

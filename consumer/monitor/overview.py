@@ -12,11 +12,16 @@ PAGE_ROWS = 50
 
 
 def listing(published: Mapping[str, Decision], search: str, offset: int) -> dict[str, object]:
-    """One page of the experiments whose names hold every word of `search`, running ones first."""
+    """One page of the experiments whose names hold every word of `search`.
+
+    An exact name comes first, and then the running ones.
+    """
     names = list(published)
     for word in set(search.casefold().split()):
         names = [name for name in names if word in name.casefold()]
     names.sort(key=lambda name: (published[name].ended, name.casefold(), name))
+    if sought := search.strip():
+        names.sort(key=lambda name: (name.casefold() != sought.casefold(), name != sought))
     offset = max(0, min(offset, len(names) - 1)) // PAGE_ROWS * PAGE_ROWS
     return {
         "total": len(published),
@@ -35,6 +40,7 @@ def pipeline(view: View) -> dict[str, object]:
         "now_ms": time.time_ns() // 1_000_000,
         "problem": view.problem,
         "waiting_for": view.waiting_for,
+        "outage": view.outage,
         "shards": len(shards),
         "restore_remaining": sum(shard.restore_remaining or 0 for shard in shards),
         "records_read": view.records_read,
@@ -52,6 +58,7 @@ def _row(decision: Decision) -> dict[str, object]:
         "experiment": decision.experiment,
         "arms": len(decision.arms),
         "impressions": sum(arm.impressions for arm in decision.arms),
+        "per": decision.per,
         "top_weights": heapq.nlargest(5, (arm.weight for arm in decision.arms)),
         "winner": decision.winner,
         "ended": decision.ended,

@@ -10,6 +10,7 @@ from urllib.parse import parse_qsl, unquote
 
 import msgspec
 
+from consumer.core.verdict import verdict
 from consumer.monitor import metrics, overview
 from consumer.monitor.history import History
 from consumer.monitor.view import Watched
@@ -87,14 +88,16 @@ class Routes:
         return self._files.get(path) or error(HTTPStatus.NOT_FOUND, "no such path")
 
     def _all_decisions(self) -> Response:
-        published = self._worker.published()
+        waiting_for, published = self._worker.view().waiting_for, self._worker.published()
+        if waiting_for and not published:
+            return _not_ready(waiting_for)
         return _json([published[name] for name in sorted(published)])
 
     def _decision(self, name: str) -> Response:
         if decision := self._worker.published().get(name):
             return _json(decision)
         if waiting_for := self._worker.view().waiting_for:
-            return error(HTTPStatus.SERVICE_UNAVAILABLE, f"not ready: {waiting_for}")
+            return _not_ready(waiting_for)
         return error(HTTPStatus.NOT_FOUND, f"no experiment is named {name!r}")
 
     def _page(self, arguments: dict[str, str]) -> Response:
@@ -103,21 +106,27 @@ class Routes:
             offset = int(arguments.get("offset", 0))
         except ValueError:
             return error(HTTPStatus.BAD_REQUEST, "offset must be a whole number")
-        published = self._worker.published()
+        # In this order, a worker that is just becoming ready is not taken to have no experiments.
+        view, published = self._worker.view(), self._worker.published()
         decision = published.get(arguments.get("experiment", ""))
-        points = self._history.open(decision) if decision else []
+        steps = self._history.open(decision) if decision else []
         return _json(
             {
-                "pipeline": overview.pipeline(self._worker.view()),
+                "pipeline": overview.pipeline(view),
                 "listing": overview.listing(published, arguments.get("search", ""), offset),
                 "decision": decision,
-                "history": [(point.time_ms, list(point.weights.items())) for point in points],
+                "verdict": decision and verdict(decision),
+                "history": [s._asdict() | {"weights": list(s.weights.items())} for s in steps],
             }
         )
 
 
 def error(status: HTTPStatus, message: str) -> Response:
     return _json({"error": message})._replace(status=status)
+
+
+def _not_ready(waiting_for: str) -> Response:
+    return error(HTTPStatus.SERVICE_UNAVAILABLE, f"not ready: {waiting_for}")
 
 
 def _json(value: object) -> Response:

@@ -27,6 +27,7 @@ class ShardView:
 class View:
     problem: str | None = None  # why /healthz fails
     waiting_for: str | None = None  # why /readyz fails
+    outage: str | None = None  # why Kafka cannot be used just now; it fails neither probe
     shards: Mapping[int, ShardView] = field(default_factory=dict)  # those that this worker owns
     lag: Mapping[tuple[str, int], int] = field(default_factory=dict)  # its input partitions
     records_read: int = 0  # from the input, by this process

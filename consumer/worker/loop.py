@@ -22,6 +22,7 @@ class _Outage:
     began_s: float
     failed_s: float = 0.0
     logged_s: float = 0.0
+    last_cause: str = ""
     causes: set[str] = field(default_factory=set)
 
 
@@ -43,9 +44,20 @@ class Loop(threading.Thread):
         self._outage: _Outage | None = None
 
     @property
+    def still_s(self) -> float:
+        """How long the present step has taken."""
+        return time.monotonic() - self._turned_s
+
+    @property
     def problem(self) -> str | None:
-        still_s = time.monotonic() - self._turned_s
+        still_s = self.still_s
         return f"{self.name} has not moved for {still_s:.0f} s" if still_s > _STUCK_S else None
+
+    @property
+    def outage(self) -> str | None:
+        """What went wrong with Kafka, until all has been calm for a while."""
+        outage = self._outage
+        return outage.last_cause if outage else None
 
     def run(self) -> None:
         try:
@@ -76,6 +88,7 @@ class Loop(threading.Thread):
     def _report(self, cause: str) -> None:
         outage = self._outage = self._outage or _Outage(self._turned_s)
         now_s = outage.failed_s = time.monotonic()
+        outage.last_cause = cause
         if cause not in outage.causes and len(outage.causes) < _CAUSES_LOGGED:
             outage.causes.add(cause)
             log.warning("%s: %s; trying again", self.name, cause)

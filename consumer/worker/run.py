@@ -23,6 +23,7 @@ from consumer.worker.worker import Worker
 
 log = logging.getLogger(__name__)
 
+_FEED_WAIT_S = 5.0  # the feed only waits for Kafka, and its error may be half a minute in coming
 _SHUTDOWN_S = 5.0  # nothing is lost by not waiting, so an outage does not hold up an exit
 
 
@@ -40,9 +41,12 @@ class _Threaded(Worker):
     def view(self) -> View:
         view = super().view()
         stuck = (loop.problem for loop in self.loops if self.warm)
+        outages = (loop.outage for loop in self.loops)
+        unanswered = "Kafka does not answer" if self.loops[-1].still_s > _FEED_WAIT_S else None
         return dataclasses.replace(
             view,
             problem=next(filter(None, stuck), view.problem),
+            outage=next(filter(None, outages), unanswered),
             waiting_for=view.waiting_for and (self.loops[0].waiting_for or view.waiting_for),
         )
 

@@ -2,7 +2,7 @@
 
 from msgspec import structs
 
-from consumer.core.decision import ArmDecision, Decision, Gain, Lift, WatchedArm
+from consumer.core.decision import ArmDecision, Decision, Gain, Lift, Segment, WatchedArm
 from consumer.monitor.view import ShardView, View
 
 AWKWARD_NAMES = [
@@ -61,6 +61,38 @@ def decision(experiment, arms=2, **fields):
         "winner": None,
     }
     return Decision(experiment=experiment, arms=tuple(arms), **(defaults | fields))
+
+
+def checkout(**fields):
+    """A decision that has every optional part, and arms whose names start alike."""
+    start = "Order before midnight and we deliver it "
+    control, leader, paused = (start + end for end in ("on Friday", "tomorrow", "for free"))
+    arms = [
+        structs.replace(arm(paused, 1001, 30, 0.0), gain=Gain(-0.576, None, None), state="paused"),
+        arm(control, 1004, 70, 0.0),
+        structs.replace(arm(leader, 20_000, 1200, 1.0), gain=Gain(0.123, 0.031, 0.22)),
+    ]
+    revenue = (
+        WatchedArm(0, 0.0, None, None, None),
+        WatchedArm(20, 1_005_004.0, 1001.0, 800.0, 1300.0),
+        WatchedArm(400, 20_080_000.0, 1004.0, 950.0, 1060.0, Gain(0.003, -0.2, 0.3)),
+    )
+    segments = (
+        Segment({"device": "tv", "country": "DE"}, control, (0, 80, 20), (0, 8, 1), (0, 0.7, 0.3)),
+        Segment({"device": "phone"}, leader, (500, 400, 9000), (9, 20, 630), (0, 0.02, 0.98)),
+    )
+    everything = {
+        "control": control,
+        "leader": leader,
+        "best_arm": control,
+        "holdout": 0.1,
+        "holdout_arms": (control, leader),
+        "lift": Lift(0.41, 0.2, 0.66),
+        "watched": {"revenue": revenue},
+        "segments": segments,
+        "dropped": {"capped": 3, "late_click": 1200},
+    }
+    return decision("checkout", arms, **everything | fields)
 
 
 def busy_worker():

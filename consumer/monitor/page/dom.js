@@ -16,9 +16,13 @@ export function h(selector, attributes, ...children) {
   return element;
 }
 
-/** Changes only what differs, which keeps focus and selected text, and lets bars glide. */
+/** Changes only what differs, which keeps selected text and lets bars glide. Focus follows `data-key`. */
 export function show(id, ...children) {
-  patchChildren(document.getElementById(id), h("div", {}, ...children));
+  const root = document.getElementById(id);
+  const focused = root.contains(document.activeElement) ? document.activeElement.dataset.key : null;
+  patchChildren(root, h("div", {}, ...children));
+  if (focused == null) return;
+  [...root.querySelectorAll("[data-key]")].find(({ dataset }) => dataset.key === focused)?.focus({ preventScroll: true });
 }
 
 function patchChildren(current, wanted) {
@@ -53,7 +57,7 @@ function setAttribute(element, name, value) {
 }
 
 /** A name that users chose, kept from reordering the text around it. */
-export const named = (name) => h("bdi", { title: name }, name);
+export const named = (name) => h("bdi", {}, name);
 
 export const swatch = (colour) => h("i.swatch", { style: `--colour: ${colour}` });
 

@@ -10,22 +10,32 @@ const threeDigits = { minimumSignificantDigits: 3, maximumSignificantDigits: 3 }
 
 export const whole = number({ maximumFractionDigits: 0 });
 export const compact = number({ notation: "compact", maximumSignificantDigits: 3 });
-export const share = number({ style: "percent", ...oneDecimal });
+const percent = number({ style: "percent", ...oneDecimal });
+export const share = (value) => (value > 0 && value < 0.0005 ? "<0.1%" : percent(value));
 export const change = number({ style: "percent", signDisplay: "exceptZero", ...oneDecimal });
 
 const RATES = {
-  label: "Click rate",
   value: number({ style: "percent", ...threeDigits }),
   tick: number({ style: "percent", maximumSignificantDigits: 6 }),
 };
 const AMOUNTS = {
   label: "Mean reward",
-  value: number({ notation: "compact", ...threeDigits }),
+  value: number({ maximumSignificantDigits: 4, maximumFractionDigits: 0, roundingPriority: "morePrecision" }),
   tick: number({ notation: "compact", maximumSignificantDigits: 6 }),
 };
 
-/** Rewards are shown as click rates if every click is worth 1. */
-export const rewards = (arms) => (arms.every((arm) => arm.reward === arm.clicks) ? RATES : AMOUNTS);
+/** Rewards are shown as rates if each is worth 1. */
+export function rewards(arms, goal = "clicks") {
+  if (arms.some((arm) => arm.reward !== arm.clicks)) return AMOUNTS;
+  return { ...RATES, label: goal === "clicks" ? "Click rate" : "Conversion rate" };
+}
+
+/** What an experiment's counts are of. */
+export const counted = ({ per, goal }) => ({
+  noun: per ?? "impression",
+  label: per === "unit" ? "Units" : "Impressions",
+  rewarded: goal == null ? "Clicks" : "Conversions",
+});
 
 export const count = (n, noun) => `${whole(n)} ${noun}${n === 1 ? "" : "s"}`;
 

@@ -1,7 +1,7 @@
 // The searchable list of experiments. The worker filters and pages it.
 
 import { h, named, show } from "./dom.js";
-import { compact, count, whole } from "./format.js";
+import { count, whole } from "./format.js";
 
 export const addressOf = (experiment) => `#${new URLSearchParams({ experiment })}`;
 
@@ -9,8 +9,10 @@ export function showListing({ total, matching, offset, page_rows, rows }, opened
   const none = total > 0 && matching === 0 && h("p.empty", {}, "No name matches.");
   show("experiments", rows.map((row) => link(row, opened)), none);
 
-  const turn = (label, sign, to) =>
-    h("button", { "data-offset": to, "aria-label": label, disabled: to < 0 || to >= matching }, sign);
+  const turn = (label, sign, to) => {
+    const past = to < 0 || to >= matching; // a button that is `disabled` would lose the focus
+    return h("button", { "data-offset": !past && to, "aria-label": label, "aria-disabled": past }, sign);
+  };
   if (matching <= page_rows) return show("pager", count(matching, "experiment"));
   show(
     "pager",
@@ -23,10 +25,10 @@ export function showListing({ total, matching, offset, page_rows, rows }, opened
 function link(row, opened) {
   return h(
     "a",
-    { href: addressOf(row.experiment), "aria-current": row.experiment === opened },
+    { href: addressOf(row.experiment), "aria-current": row.experiment === opened, "data-key": row.experiment },
     named(row.experiment),
     row.ended ? h("span.tag", {}, "ended") : row.winner != null && h("span.tag.good", {}, "winner"),
-    h("small", {}, `${count(row.arms, "arm")} · ${compact(row.impressions)} impressions`),
+    h("small", {}, `${count(row.arms, "arm")} · ${count(row.impressions, row.per)}`),
     h("span.split", {}, row.top_weights.map((weight) => h("i", { style: `width: ${weight * 100}%` }))),
   );
 }

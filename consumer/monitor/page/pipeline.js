@@ -1,15 +1,16 @@
 // The health of the worker that serves this page.
 
 import { figure, h, show } from "./dom.js";
-import { ago, compact, count, whole } from "./format.js";
+import { ago, count, whole } from "./format.js";
 
 const RATE_WINDOW_MS = 5000;
 let readings = [];
 
 export function showPipeline(pipeline) {
-  const { problem, waiting_for, dropped, evicted } = pipeline;
+  const { problem, waiting_for, outage, dropped, evicted } = pipeline;
   if (problem) showStatus("bad", "Unhealthy", problem);
   else if (waiting_for) showStatus("warn", "Not ready", waiting_for);
+  else if (outage) showStatus("bad", "No Kafka", `${outage}. These are the last figures read.`);
   else showStatus("good", "Live");
 
   const drops = Object.entries(dropped).sort(([a], [b]) => a.localeCompare(b));
@@ -19,10 +20,10 @@ export function showPipeline(pipeline) {
     h(
       "dl",
       {},
-      figure("Events a second", compact(readRate(pipeline)), `${compact(pipeline.records_read)} read`),
-      figure("Lag", compact(pipeline.lag), "records to read"),
+      figure("Events a second", whole(readRate(pipeline)), `${whole(pipeline.records_read)} read`),
+      figure("Lag", whole(pipeline.lag), "records to read"),
       figure("Stream time", ago(pipeline.stream_time_ms, pipeline.now_ms), "of the slowest shard"),
-      figure("Pending ids", compact(pipeline.pending), `${compact(evicted)} evicted`),
+      figure("Pending ids", whole(pipeline.pending), `${whole(evicted)} evicted`),
       figure("Shards", whole(pipeline.shards), `${count(restoring, "record")} to restore`),
     ),
     drops.length > 0 &&
@@ -37,6 +38,7 @@ export function showPipeline(pipeline) {
 }
 
 export function showStatus(tone, word, explanation) {
+  document.body.classList.toggle("stale", tone !== "good");
   show("status", h(`span.tag.${tone}`, {}, word));
   show("notice", explanation && h(`p.notice.${tone}`, {}, `${word}: ${explanation}`));
 }

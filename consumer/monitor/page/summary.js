@@ -1,13 +1,15 @@
-// The head of an experiment: what to serve, what is known, and what it has earned.
+// The head of an experiment: the answer in words, and the figures that it rests on.
 
 import { figure, h, named, show } from "./dom.js";
-import { ago, change, compact, count, rewards, total } from "./format.js";
+import { ratio } from "./estimates.js";
+import { ago, compact, count, counted, rewards, total, whole } from "./format.js";
 
-export function showSummary(decision, nowMs) {
-  const { arms, lift, winner, leader } = decision;
+export function showSummary(decision, verdict, nowMs) {
+  const { arms, goal, holdout, lift } = decision;
   const impressions = total(arms, "impressions");
-  const { label, value } = rewards(arms);
+  const { label, value } = rewards(arms, goal);
   const mean = impressions ? total(arms, "reward") / impressions : null;
+  const against = holdout ? `the ${compact(holdout * 100)}% holdout` : "the holdout";
   show(
     "summary",
     h(
@@ -15,35 +17,37 @@ export function showSummary(decision, nowMs) {
       {},
       h("h1", {}, named(decision.experiment)),
       h("span.tag", {}, decision.policy),
+      goal != null && h("span.tag", {}, "goal: ", named(goal)),
       decision.ended && h("span.tag", {}, "ended"),
       h("p", {}, `decided ${ago(decision.time_ms, nowMs)}`),
     ),
+    h("p.verdict.card", { "data-won": decision.winner != null }, verdict),
     h(
       "dl.headline",
       {},
-      winner != null
-        ? figure("Winner", h("span.good", {}, named(winner)), "best at 95% confidence")
-        : figure("Leader", leader == null ? "–" : named(leader), "no winner yet"),
-      decision.ended
-        ? figure("Final arm", named(decision.best_arm), "served from now on")
-        : figure("Best arm to try next", named(decision.best_arm), "most optimistic estimate"),
-      figure("Impressions", compact(impressions), `over ${count(arms.length, "arm")}`),
-      figure(label, value(mean), count(total(arms, "clicks"), "click")),
-      Boolean(decision.holdout) && liftFigure(lift ?? {}, decision.holdout),
+      front(decision),
+      figure(counted(decision).label, whole(impressions), `over ${count(arms.length, "arm")}`),
+      figure(label, value(mean), `${whole(total(arms, "clicks"))} ${counted(decision).rewarded.toLowerCase()}`),
+      Boolean(holdout || lift) && figure(`Lift over ${against}`, ...ratio(lift)),
     ),
   );
 }
 
-function liftFigure({ estimate, lower, upper }, holdout) {
-  const label = `Lift over ${compact(holdout * 100)}% holdout`;
-  if (estimate == null) return figure(label, "–", "too early to say");
-  const tone = lower > 0 ? "span.good" : upper < 0 ? "span.bad" : "span";
-  return figure(label, h(tone, {}, change(estimate)), `${change(lower)} to ${change(upper)}`);
+function front({ ended, best_arm, winner, leader }) {
+  if (ended) return figure("Final arm", named(best_arm), "served from now on");
+  if (winner != null) return figure("Winner", h("span.good", {}, named(winner)), "best at 95% confidence");
+  return figure("Leader", leader == null ? "–" : named(leader), "no winner yet");
 }
 
-export function showNoExperiment(wanted) {
-  const [title, ...advice] = wanted
-    ? [["No experiment is named ", named(wanted)], "It appears here with its first decision."]
-    : ["No experiments yet", "Send an impression, or declare one with ", h("code", {}, "ucb apply")];
+/** `known` is whether the worker has read the decisions, and `seen` whether this one was on show. */
+export function showNoExperiment(wanted, { known, seen }) {
+  const [title, ...advice] = absence(wanted, known, seen);
   show("summary", h("div.card.empty", {}, h("h1", {}, title), h("p", {}, advice)));
+}
+
+function absence(wanted, known, seen) {
+  if (!known) return ["Waiting for the worker", "Experiments appear once it has read them from Kafka."];
+  if (seen) return [[named(wanted), " was deleted"], "Its counts and its decision are gone."];
+  if (wanted) return [["No experiment is named ", named(wanted)], "It was deleted, or has never had a decision."];
+  return ["No experiments yet", "Send an impression, or declare one with ", h("code", {}, "ucb apply")];
 }

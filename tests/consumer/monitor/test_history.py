@@ -1,35 +1,39 @@
 import numpy as np
 import pytest
 
-from consumer.monitor.history import MAX_POINT_ARMS, MAX_POINTS, MAX_TRACES, History
+from consumer.monitor.history import MAX_STEP_ARMS, MAX_STEPS, MAX_TRACES, History
 from tests.support.watched import arm, decision
 
 
 def weighted(version, weights, **fields):
     arms = [arm(f"arm-{i}", weight=float(weight)) for i, weight in enumerate(weights)]
-    return decision("banner", arms, version=version, time_ms=version, **fields)
+    return decision("banner", arms, version=version, **{"time_ms": version} | fields)
 
 
-@pytest.mark.parametrize("length", [1, MAX_POINTS, MAX_POINTS + 1, 1500])
-def test_each_point_is_the_mean_of_its_stretch_of_time(length):
-    weights = np.random.default_rng(length).dirichlet(np.ones(4), length)
+@pytest.mark.parametrize("length", [1, MAX_STEPS + 1, MAX_STEPS + 2, 1500])
+def test_each_step_is_the_mean_over_its_time_and_the_last_is_the_newest_decision(length):
+    rng = np.random.default_rng(length)
+    weights = rng.dirichlet(np.ones(4), length)
+    gaps_ms = rng.choice([1, 3, 200], length)
+    times_ms = (gaps_ms.cumsum() - gaps_ms).tolist()
     history = History()
     for version, row in enumerate(weights):
-        history.sample({"banner": weighted(version, row)})
-    points = history.open(weighted(length - 1, weights[-1]))
+        newest = weighted(version, row, time_ms=times_ms[version])
+        history.sample({"banner": newest})
+    *past, last = history.open(newest)
 
-    assert min(length, MAX_POINTS // 2) <= len(points) <= MAX_POINTS
-    assert points[-1].time_ms == length - 1
-    start = 0
-    for point in points:
-        means = weights[start : point.time_ms + 1].mean(axis=0)
-        assert point.weights == pytest.approx({f"arm-{i}": mean for i, mean in enumerate(means)})
-        start = point.time_ms + 1
+    assert min(length - 1, MAX_STEPS // 2) <= len(past) <= MAX_STEPS
+    assert last.weights == {each.arm: each.weight for each in newest.arms}
+    assert [0, *(step.end_ms for step in past)] == [step.start_ms for step in [*past, last]]
+    each_ms = weights.repeat(gaps_ms, axis=0)
+    for step in past:
+        means = each_ms[step.start_ms : step.end_ms].mean(axis=0)
+        assert step.weights == pytest.approx({f"arm-{i}": mean for i, mean in enumerate(means)})
 
 
-def test_a_point_keeps_only_the_heaviest_arms():
-    [point] = History().open(weighted(0, np.arange(1000) / 499_500))
-    assert set(point.weights) == {f"arm-{i}" for i in range(1000 - MAX_POINT_ARMS, 1000)}
+def test_a_step_keeps_only_the_heaviest_arms():
+    [step] = History().open(weighted(0, np.arange(1000) / 499_500))
+    assert set(step.weights) == {f"arm-{i}" for i in range(1000 - MAX_STEP_ARMS, 1000)}
 
 
 def test_an_opened_experiment_takes_the_place_of_one_that_nobody_looks_at():
@@ -51,3 +55,19 @@ def test_a_new_epoch_or_a_deletion_starts_the_trace_again():
     assert len(history.open(weighted(2, [1], epoch="e2"))) == 1
     history.sample({})
     assert len(history.open(weighted(3, [1], epoch="e2"))) == 1
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ({"arms": [arm("a", 5000)]}, {"arms": [arm("a", 3)]}),
+        ({"started_ms": 1000}, {"started_ms": 9000}),
+        ({"ended": True}, {}),
+    ],
+)
+def test_a_successor_that_comes_between_two_samples_has_a_trace_of_its_own(old, new):
+    history = History()
+    history.open(decision("banner", version=1, **old))
+    assert len(history.open(decision("banner", version=2, **old))) == 2
+    assert len(history.open(decision("banner", version=4, **new))) == 1
+    assert len(history.open(decision("banner", version=2, **old))) == 1  # a slow request's

@@ -113,6 +113,9 @@ def test_a_worker_that_is_not_ready_does_not_deny_an_experiment(served):
     worker.state = View(waiting_for="the broker")
     assert ask(address, "/api/experiments/other").status == 503
     assert ask(address, "/api/experiments/known").status == 200
+    assert ask(address, "/api/experiments").status == 200
+    worker.decisions = {}
+    assert ask(address, "/api/experiments").status == 503
 
 
 def test_bad_requests_are_refused_and_the_server_goes_on(served):
@@ -174,6 +177,13 @@ def test_the_list_is_searched_and_paged_by_the_worker(served):
     assert names(search="absent") == []
 
 
+def test_a_search_puts_the_exact_name_first(served):
+    decisions = [decision(f"Big sale {i}") for i in range(60)]
+    address = served(FakeWorker(*decisions, decision("SALE"), decision("sale", ended=True)))
+    rows = page(address, search="sale ")["listing"]["rows"]
+    assert [row["experiment"] for row in rows[:3]] == ["sale", "SALE", "Big sale 0"]
+
+
 def test_the_pipeline_is_summed_over_shards(served):
     shards = {
         0: ShardView(None, lag=1, stream_time_ms=9000, pending=5, dropped={"malformed": 2}),
@@ -195,4 +205,7 @@ def test_weights_are_traced_before_anyone_looks(served, monkeypatch):
         assert time.monotonic() < deadline
         time.sleep(0.01)
     worker.publish(decision("banner", version=2, time_ms=2000))
-    assert [time_ms for time_ms, _ in page(address, experiment="banner")["history"]] == [1000, 2000]
+    assert [step["start_ms"] for step in page(address, experiment="banner")["history"]] == [
+        1000,
+        2000,
+    ]

@@ -7,7 +7,7 @@ ENV PATH=/opt/ucb/bin:$PATH \
     PYTHONUNBUFFERED=1
 
 FROM base AS build
-ARG EXTRAS=serve,avro
+ARG EXTRAS=serve,protobuf
 COPY . /src
 RUN python -m venv /opt/ucb \
  && /opt/ucb/bin/pip install --no-cache-dir "/src[${EXTRAS}]" \

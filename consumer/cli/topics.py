@@ -49,7 +49,7 @@ def topics(settings: Settings, arguments: Namespace) -> None:
 def least_acls(settings: Settings) -> dict[str, list[Acl]]:
     """By role. Kafka takes Describe to follow from Read, Write or Delete."""
     layout = Layout(settings.name)
-    inputs = dict.fromkeys(settings.impression_topics + settings.click_topics)
+    inputs = settings.input_topics
 
     def on(kind: str, names: Iterable[str], operations: str) -> list[Acl]:
         return [Acl(type=kind, name=name, operations=operations.split()) for name in names]

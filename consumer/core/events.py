@@ -32,6 +32,7 @@ ROW = np.dtype(
         ("arm", "i4"),  # an index into Events.arms
         ("flags", "u1"),
         ("side", "u1"),  # an index into Events.sides: 0 for an impression, or a reward's goal
+        ("context", "u4"),  # an index into Events.contexts; 0 for a reward
     ],
     align=True,
 )
@@ -64,3 +65,4 @@ class Events:
     arms: list[str]
     rows: Table
     sides: Sequence[str] = (IMPRESSIONS, CLICKS)
+    contexts: Sequence[tuple[str, ...]] = ((),)  # a value for each attribute; the first has none

@@ -5,10 +5,17 @@ import msgspec
 MAX_NAME_BYTES = 512
 MAX_ARMS = 1_000  # with the longest names, a JSON decision stays under Kafka's default 1 MiB
 MAX_SIDES = 16  # impressions, and a worker's goals
+MAX_ATTRIBUTES = 4  # in segment_by
 MAX_WATCHED_GOALS = 4
 MAX_RECORD_BYTES = 1_000_000  # of our own: under Kafka's default, with room for its framing
 MAX_BATCH_BYTES = 32 << 20  # after decompression; it bounds a record too
 MAX_DEAD_LETTER_BYTES = 512 << 10
+MAX_RECORD_VALUES = 1_000_000  # in a user's record, at any depth
+# These two let all the events of a user's record travel in one record of ours.
+MAX_RECORD_EVENTS = 10_000
+MAX_RECORD_NAME_BYTES = 256 << 10  # of its distinct experiments, arms and contexts
+MAX_PROTOBUF_BYTES = 2 << 20  # of a record; its parser cannot be stopped at a number of values
+MAX_FIELD_BYTES = 8 << 10  # of any text that is read from an event
 MAX_TIME_MS = 4_102_444_800_000  # the year 2100
 MAX_WINDOW_MS = 366 * 86_400_000
 MAX_METRIC_ARMS = 20_000  # per worker

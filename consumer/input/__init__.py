@@ -1,1 +1,11 @@
-"""Users' records to rows of events."""
+"""Users' records to rows of events.
+
+A chunk of records is decoded a column at a time, in three steps.
+
+1. `formats` brings every record into one buffer of msgpack. What is msgpack already is only
+   checked. JSON, Avro and Protobuf go through their libraries, many records to a call.
+2. `events` finds the events in that buffer, and `navigation` the position of each of their fields.
+3. `decoder` makes rows of what lies there, through `scalars`, `names` and `times`.
+
+Steps 2 and 3 make no Python object for an event, and are the same whatever the format or mapping.
+"""

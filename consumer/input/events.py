@@ -1,201 +1,109 @@
-"""Input records to rows. Every record ends as a row, as malformed, or as of an ignored type."""
+"""Finds the events in records, and where each one keeps its fields.
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
-from itertools import compress
-from typing import Any, Literal
+A record is one event, or a list of them. With `each`, such an event holds a list whose items are
+the events instead. A path is then looked up in the item, and failing that in what lies round it.
+"""
+
+from collections.abc import Collection, Iterator
+from itertools import chain
 
 import numpy as np
 from numpy.typing import NDArray
 
-from consumer.core import limits
-from consumer.core.events import CLICK, HOLDOUT, NO_ID, ROW
-from consumer.core.ids import hash_ids, is_id, join_ids
-from consumer.core.native import Table
-from consumer.core.native.jit import kernel
-from consumer.input.names import ABSENT, TOO_LONG, Names
-from consumer.input.schema import ID, Schema
-from consumer.input.times import parse_times
-from consumer.settings.paths import Fields, Path, Side
+from consumer.core.native.packed import Bytes
+from consumer.input.formats import Documents
+from consumer.input.navigation import Routes, items
+from consumer.input.scalars import ABSENT, BLOCKED, Positions
+from consumer.settings.paths import RECORD, Path, Paths
 
-_NAME = str | int | None
-_EMPTY = Literal[""]  # absent, whatever the type of the field
+Mask = NDArray[np.bool_]
 
 
-@dataclass
-class Decoded:
-    """Rows, each with the index of its record as its `offset`, and the records that gave none."""
+class Events:
+    """Some of a chunk's events, in order, and the faults that have been found in them."""
 
-    rows: Table
-    malformed: dict[int, str] = field(default_factory=dict)
-    ignored: list[int] = field(default_factory=list)
-
-
-class Decoder:
-    """The rows' `experiment` and `arm` are codes of `experiments` and `arms`."""
-
-    def __init__(self, fields: Fields, default_experiment: str | None) -> None:
-        self.experiments = Names(default_experiment)
-        self.arms = Names()
-        self._fields = fields
-        self._sides = fields.impressions, fields.clicks
-        self._wanted_types = hash_ids([*fields.impression_types]), hash_ids([*fields.click_types])
-        self._untyped = [Schema(_types(side, kind)) for kind, side in enumerate(self._sides)]
-        self._type_alone = [Schema(dict.fromkeys(side.type, _NAME)) for side in self._sides]
-        self._typed = [
-            Schema(dict.fromkeys(side.type, _NAME) | _types(side, kind))
-            for kind, side in enumerate(self._sides)
-        ]
-
-    def decode(
-        self, values: Sequence[bytes | None], times_ms: NDArray[np.int64], sides: Sequence[int]
-    ) -> Decoded:
-        """`sides` is what the topic carries: 0 for impressions, CLICK for clicks, or both."""
-        if len(sides) == 1 and not self._fields.typed:
-            schema = self._untyped[sides[0]]
-            return self._to_rows(schema, *schema.read(values), times_ms, sides[0])
-
-        parts = []
-        malformed: dict[int, str] = {}
-        unclaimed = np.arange(len(values))
-        for kind in sides:
-            objects, failures = self._typed[kind].read(values)
-            ours, untyped = self._of_type(values, objects, failures, kind, len(sides) > 1)
-            untyped = {int(unclaimed[i]): reason for i, reason in untyped.items()}
-            if not ours.all():
-                places = np.cumsum(ours) - 1
-                failures = {int(places[i]): reason for i, reason in failures.items() if ours[i]}
-                objects = list(compress(objects, ours.tolist()))
-            picked, unclaimed = unclaimed[ours], unclaimed[~ours]
-            values = [values[i] for i in np.flatnonzero(~ours).tolist()]
-            part = self._to_rows(self._typed[kind], objects, failures, times_ms[picked], kind)
-            part.rows["offset"] = picked[part.rows["offset"]]
-            malformed |= {int(picked[i]): reason for i, reason in part.malformed.items()}
-            parts.append(part.rows)
-        ignored = [i for i in unclaimed.tolist() if i not in untyped]
-        return Decoded(_in_order(parts), malformed | untyped, ignored)
-
-    def _of_type(
+    def __init__(
         self,
-        values: Sequence[bytes | None],
-        objects: list[Any],
-        failures: dict[int, str],
-        kind: int,
-        mixed: bool,
-    ) -> tuple[NDArray[np.bool_], dict[int, str]]:
-        """Which values are events of this kind, and why the type of some cannot be told."""
-        [path] = self._sides[kind].type
-        types = hash_ids(self._typed[kind].column(objects, path))
-        # An event of another type may use the same fields in other ways.
-        failed = list(failures)
-        again, unreadable = self._type_alone[kind].read([values[i] for i in failed])
-        types[failed] = hash_ids(self._type_alone[kind].column(again, path))
-        reasons = {failed[i]: reason for i, reason in unreadable.items()}
-
-        ours = (types == self._wanted_types[kind][:, np.newaxis]).any(axis=0)
-        if not mixed:  # on a topic of one side, an event without a type is of that side
-            return ours | (types == NO_ID), {}
-        absent = np.flatnonzero(types == NO_ID).tolist()
-        return ours, {i: reasons.get(i, f"`{_dotted([path])}` is missing") for i in absent}
-
-    def _to_rows(
-        self,
-        schema: Schema,
-        objects: list[Any],
+        data: Bytes,
+        records: NDArray[np.int64],
+        fields: dict[Path, Positions],
         malformed: dict[int, str],
-        times_ms: NDArray[np.int64],
-        kind: int,
-    ) -> Decoded:
-        side = self._sides[kind]
+    ) -> None:
+        self.data, self.records = data, records  # the index of each event's record
+        self.refused: Mask = np.zeros(len(records), bool)
+        self._fields, self._malformed = fields, malformed
+        self._all_records = records
+        self._picked: NDArray[np.intp] | None = None
 
-        def refuse(wrong: NDArray[np.bool_], paths: Sequence[Path], fault: str) -> None:
-            for index in wrong.nonzero()[0].tolist():
-                malformed.setdefault(index, f"`{_dotted(paths)}` {fault}")
+    def __len__(self) -> int:
+        return len(self.records)
 
-        keys = _keys(schema, objects, side.impression_id, malformed)
-        experiments = self.experiments.codes([schema.column(objects, p) for p in side.experiment])
-        arms = self.arms.codes([schema.column(objects, path) for path in side.arm])
-        rows, all_named = _assemble(keys, np.ascontiguousarray(times_ms), experiments, arms, kind)
+    def pick(self, mask: Mask) -> "Events":
+        """Those of the mask, with none refused yet."""
+        picked = None if mask.all() else np.flatnonzero(mask)
+        records = self.records if picked is None else self.records[picked]
+        events = Events(self.data, records, self._fields, self._malformed)
+        events._all_records, events._picked = self.records, picked
+        return events
 
-        if not all_named:
-            too_long = f"is longer than {limits.MAX_NAME_BYTES} bytes"
-            refuse(experiments == ABSENT, side.experiment, "is missing")
-            refuse(experiments == TOO_LONG, side.experiment, too_long)
-            refuse(arms == TOO_LONG, side.arm, too_long)
-            if kind == CLICK:
-                neither = (arms == ABSENT) & (keys == NO_ID)
-                refuse(neither, side.impression_id, f"is missing, and so is `{_dotted(side.arm)}`")
-            else:
-                refuse(arms == ABSENT, side.arm, "is missing")
-        if kind == CLICK:
-            rows["reward"] = rewards = _rewards(schema.column(objects, side.reward[0]))
-            refuse(~np.isfinite(rewards), side.reward, "is not a finite number")
-        if any(holdouts := schema.column(objects, side.holdout[0])):
-            rows["flags"][list(map(bool, holdouts))] |= HOLDOUT
-        if side.time:
-            times = parse_times(schema.column(objects, side.time[0]))
-            refuse(np.isnan(times), side.time, "is missing, or neither an epoch time nor ISO 8601")
-            rows["time_ms"] = np.nan_to_num(times).clip(-1, limits.MAX_TIME_MS)
+    def have(self, paths: Paths) -> bool:
+        """False if it is plain that no event has all of these."""
+        return all(path in self._fields for path in paths)
 
-        return Decoded(np.delete(rows, list(malformed)) if malformed else rows, malformed)
+    def at(self, path: Path) -> Positions:
+        if path not in self._fields:
+            return np.full(len(self), ABSENT)
+        return self._fields[path] if self._picked is None else self._fields[path][self._picked]
 
-
-@kernel
-def _assemble(
-    keys: NDArray[np.uint64],
-    times_ms: NDArray[np.int64],
-    experiments: NDArray[np.int32],
-    arms: NDArray[np.int32],
-    kind: int,
-) -> tuple[Table, bool]:
-    """The rows, and whether each has both an experiment and an arm."""
-    rows, all_named = np.empty(len(keys), ROW), True
-    for i in range(len(rows)):
-        row = rows[i]
-        row.key, row.time_ms, row.offset, row.reward = keys[i], times_ms[i], i, 1.0
-        row.experiment, row.arm, row.flags = experiments[i], arms[i], kind
-        row.unit, row.reward_id, row.side = NO_ID, NO_ID, kind
-        all_named &= min(experiments[i], arms[i]) > TOO_LONG
-    return rows, all_named
+    def refuse(self, wrong: Mask, reason: str) -> None:
+        """A record keeps the first reason that it is given."""
+        indexes = np.flatnonzero(wrong & ~self.refused)
+        if not len(indexes):
+            return
+        self.refused[indexes] = True
+        records, firsts = np.unique(self.records[indexes], return_index=True)
+        indexes = indexes[firsts] if self._picked is None else self._picked[indexes[firsts]]
+        starts, ends = np.searchsorted(self._all_records, [records, records + 1])
+        places, counts = (indexes - starts + 1).tolist(), (ends - starts).tolist()
+        for record, place, count in zip(records.tolist(), places, counts, strict=True):
+            which = f" (event {place} of {count} in the record)" if count > 1 else ""
+            self._malformed.setdefault(record, reason + which)
 
 
-def _in_order(parts: list[Table]) -> Table:
-    if len(parts) == 1:
-        return parts[0]
-    rows = np.concatenate([part.view(np.uint8) for part in parts]).view(ROW)
-    return rows.take(np.argsort(rows["offset"], kind="stable"))
+class Finder:
+    def __init__(self, each: Paths, paths: Collection[Path]) -> None:
+        self._each, self._paths = each, paths
+        inner = [path for path in paths if _from_record(path) == path]
+        # What to look for at each level: the record, then the items of each list.
+        self._wanted = [[*map(_from_record, paths)], *([*inner] for _ in each)]
+        for wanted, path in zip(self._wanted, each, strict=False):
+            wanted.append(_from_record(path))
+        self._routes = [Routes(wanted) for wanted in self._wanted]
+
+    def paths_in_record(self) -> Iterator[Path]:
+        """Every path that is followed, as seen from the record. Any item stands for all."""
+        within: Path = ()
+        for wanted, path in zip(self._wanted, chain(self._each, [()]), strict=True):
+            yield from ((*within, *inner) for inner in wanted)
+            within = (*within, *_from_record(path), 0)
+
+    def find(self, documents: Documents) -> Events:
+        data = documents.data
+        owners, at = items(data, documents.roots)
+        records = documents.records[owners]
+        found = self._routes[0].follow(data, at)
+        fields = {p: found[_from_record(p)] for p in self._paths if _from_record(p) in found}
+        for path, routes in zip(self._each, self._routes[1:], strict=True):
+            if _from_record(path) not in found:
+                break
+            owners, at = items(data, found[_from_record(path)])
+            records, found = records[owners], routes.follow(data, at)
+            fields = {path: outer[owners] for path, outer in fields.items()}
+            for field in found.keys() & set(self._paths):
+                inner, outer = found[field], fields.get(field, ABSENT)
+                fields[field] = np.where(inner > BLOCKED, inner, np.maximum(inner, outer))
+        return Events(data, records, fields, documents.malformed)
 
 
-def _types(side: Side, kind: int) -> dict[Path, Any]:
-    types: dict[Path, Any] = dict.fromkeys(side.impression_id, ID)
-    types |= dict.fromkeys(side.experiment + side.arm, _NAME)
-    types |= dict.fromkeys(side.holdout, bool | _EMPTY | None)
-    types |= dict.fromkeys(side.time, Any)  # msgspec has no union of text and dates
-    if kind == CLICK:
-        types |= dict.fromkeys(side.reward, float | _EMPTY | None)
-    return types
-
-
-def _keys(
-    schema: Schema, objects: list[Any], paths: Sequence[Path], malformed: dict[int, str]
-) -> NDArray[np.uint64]:
-    parts = []
-    for path in paths:
-        ids = schema.column(objects, path)
-        try:
-            parts.append(hash_ids(ids))
-        except TypeError as error:
-            for index, id_ in enumerate(ids):
-                if not is_id(id_):
-                    malformed[index] = f"`{_dotted([path])}`: {error}"
-                    ids[index] = None
-            parts.append(hash_ids(ids))
-    return join_ids(parts)
-
-
-def _rewards(values: Iterable[Any]) -> NDArray[np.float64]:
-    return np.array([value if type(value) is float else 1.0 for value in values], np.float64)
-
-
-def _dotted(paths: Sequence[Path]) -> str:
-    return " + ".join(".".join(path) for path in paths)
+def _from_record(path: Path) -> Path:
+    return path[1:] if len(path) > 1 and path[0] == RECORD else path

@@ -1,50 +1,79 @@
-"""Small integers for the names of experiments or arms."""
+"""Small codes for the names and contexts that events repeat. Only a new one is ever spelt out."""
 
 from collections.abc import Sequence
+from typing import Generic, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from consumer.core import limits
-from consumer.core.ids import hash_ids, join_ids
 from consumer.core.native.lookup import MISSING, Lookup
+from consumer.core.native.packed import Bytes
+from consumer.input.scalars import Positions, spellings
 
-ABSENT, TOO_LONG = 0, 1  # the codes of a name that is none
+UNNAMED, UNUSABLE = 0, 1  # the codes of a name that is absent, and of one that cannot be kept
 
-Column = Sequence[str | int | None]
+Item = TypeVar("Item")
 
 
-class Names:
-    """A name's code is its index in `known`."""
+class _Codes(Generic[Item]):
+    """An item's code is its index in `known`."""
 
-    def __init__(self, default: str | None = None) -> None:
-        self.known = ["", ""]
-        self._default = default
-        self._by_name: dict[str, int] = {}
-        self._by_hash = Lookup()  # twice as fast as asking a dict for each event
+    def __init__(self, known: list[Item]) -> None:
+        self.known = known
+        self._by_item = {known[0]: 0}
+        self._by_hash = Lookup()
 
     def __len__(self) -> int:
         return len(self._by_hash)
 
-    def codes(self, columns: Sequence[Column]) -> NDArray[np.int32]:
-        """The columns are the parts of each name, which are joined with slashes."""
-        keys = join_ids([hash_ids(column) for column in columns])
+    def codes(
+        self, keys: NDArray[np.uint64], data: Bytes, parts: Sequence[Positions]
+    ) -> NDArray[np.int32]:
+        """`keys` are the hashes of the items, and `parts` where the values of each one lie."""
         codes = self._by_hash.get(keys)
         if not len(codes) or codes.min() != MISSING:
             return codes
         missing = np.flatnonzero(codes == MISSING)
         new_keys, firsts = np.unique(keys[missing], return_index=True)
-        names = ([column[row] for column in columns] for row in missing[firsts].tolist())
-        self._by_hash.add(new_keys, [self._code(parts) for parts in names])
+        spelt = zip(*(spellings(data, part[missing[firsts]]) for part in parts), strict=True)
+        self._by_hash.add(new_keys, [self._code(texts) for texts in spelt])
         return self._by_hash.get(keys)
 
-    def _code(self, parts: Column) -> int:
-        name = self._default if None in parts or "" in parts else "/".join(map(str, parts))
-        if not name:
-            return ABSENT
-        if not limits.name_fits(name):
-            return TOO_LONG
-        if name not in self._by_name:
-            self._by_name[name] = len(self.known)
-            self.known.append(name)
-        return self._by_name[name]
+    def _code(self, texts: tuple[str, ...]) -> int:
+        raise NotImplementedError
+
+    def _learn(self, item: Item) -> int:
+        if item not in self._by_item:
+            self._by_item[item] = len(self.known)
+            self.known.append(item)
+        return self._by_item[item]
+
+
+class Names(_Codes[str]):
+    """A name of several parts has slashes between them, and is absent unless it has them all."""
+
+    def __init__(self, default: str | None = None) -> None:
+        super().__init__(["", ""])
+        self._default = default or ""
+
+    def _code(self, texts: tuple[str, ...]) -> int:
+        name = "/".join(texts) if all(texts) else self._default
+        return self._learn(name) if _usable(name) else UNUSABLE
+
+
+class Contexts(_Codes[tuple[str, ...]]):
+    """An attribute that is missing or is no name is "". It never costs the event."""
+
+    def __init__(self, attributes: int) -> None:
+        super().__init__([("",) * attributes])
+
+    def _code(self, texts: tuple[str, ...]) -> int:
+        return self._learn(tuple(text if _usable(text) else "" for text in texts))
+
+
+def _usable(name: str) -> bool:
+    try:
+        return limits.name_fits(name)
+    except UnicodeEncodeError:
+        return False

@@ -67,7 +67,7 @@ class Chunk:
 
     offsets: NDArray[np.int64]
     times_ms: NDArray[np.int64]
-    values: list[bytes | None]
+    values: Sequence[bytes | None]
     next_offset: int  # also past any markers and aborted records
     unreadable: list[Unreadable] = field(default_factory=list)
     # The offsets since the last chunk that compaction has emptied, as (first, count).

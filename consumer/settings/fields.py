@@ -1,45 +1,77 @@
-"""The `[fields]` table, which says where users' events keep each field."""
+"""The `[fields]` and `[goals.NAME]` tables, which say where users' events keep each field."""
 
 import re
-from collections.abc import Mapping
+import tomllib
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
 from typing import Any
 
+from consumer.core.experiment import CLICKS, IMPRESSIONS
+from consumer.core.limits import MAX_ATTRIBUTES, MAX_SIDES
 from consumer.errors import InputError
 from consumer.settings import values
-from consumer.settings.paths import Fields, Path, Side
+from consumer.settings.paths import Fields, Goal, Path, Paths, Side, parse_path
 
-MAX_PATH_KEYS = 16
 MAX_JOINED_PATHS = 8
 
 
 def _path(value: object) -> Path:
-    keys = tuple(key.replace("\\.", ".") for key in re.split(r"(?<!\\)\.", values.text(value)))
-    if not all(keys) or len(keys) > MAX_PATH_KEYS:
-        raise InputError(f'must be 1 to {MAX_PATH_KEYS} keys between dots, as in "properties.id"')
-    return keys
+    return parse_path(values.text(value))
 
 
-def _joined(value: object) -> tuple[Path, ...]:
+def _several(value: object) -> Paths:
+    if isinstance(value, str):  # a comma between brackets is part of its path
+        value = [part.strip() for part in re.split(r",(?![^\[]*\])", value) if part.strip()]
     paths = values.several(_path)(value)
     if len(paths) > MAX_JOINED_PATHS:
         raise InputError(f"can join at most {MAX_JOINED_PATHS} paths")
     return paths
 
 
-def _single(value: object) -> tuple[Path, ...]:
-    paths = _joined(value)
+def _single(value: object) -> Paths:
+    paths = _several(value)
     if len(paths) > 1:
-        raise InputError("must be one path; only experiment, arm and impression_id can be joined")
+        raise InputError("must be one path; only names and ids can be joined")
     return paths
+
+
+def _each(value: object) -> Paths:
+    return () if value in ([], "[]") else _several(value)
+
+
+def _time_format(value: object) -> str:
+    written, sample = values.text(value), datetime(2027, 11, 23, tzinfo=UTC)
+    try:
+        if (
+            not written
+            or datetime.strptime(sample.strftime(written), written).date() == sample.date()
+        ):
+            return written
+    except (ValueError, re.error):
+        pass
+    raise InputError('must be a strptime format with a whole date, as in "%Y%m%d%H%M%S"')
 
 
 def _types(value: object) -> frozenset[str]:
     return frozenset(values.several(values.name)(value))
 
 
+def _named(value: object, read: values.Reader) -> dict[str, Any]:
+    """A table whose keys the user chooses. A variable gives it as an inline table."""
+    try:
+        table = tomllib.loads(f"table = {value}")["table"] if isinstance(value, str) else value
+    except (ValueError, RecursionError):
+        table = None
+    if not isinstance(table, Mapping):
+        raise InputError("must be a table, under a [heading] of its own or in {braces}")
+    return values.table(table, dict.fromkeys(map(values.name, table), read))
+
+
 _SIDE: dict[str, values.Reader] = {
-    **dict.fromkeys(["experiment", "arm", "impression_id"], _joined),
+    **dict.fromkeys(["experiment", "arm", "impression_id", "unit", "reward_id"], _several),
     **dict.fromkeys(["reward", "holdout", "type", "time"], _single),
+    "time_format": _time_format,
+    "each": _each,
 }
 KEYS: dict[str, Any] = {
     **_SIDE,
@@ -47,17 +79,73 @@ KEYS: dict[str, Any] = {
     "click_types": _types,
     "impressions": _SIDE,
     "clicks": _SIDE,
+    "context": lambda table: _named(table, _path),
+}
+GOAL_KEYS: dict[str, values.Reader] = {
+    "topics": values.several(values.topic),
+    "types": _types,
+    **_SIDE,
 }
 
 
-def fields(given: Mapping[str, Any]) -> Fields:
-    """Each side takes the paths of `[fields]`, and then those of its own table."""
-    shared = {key: given[key] for key in _SIDE if key in given}
-    impressions, clicks = (shared | given.get(side, {}) for side in ("impressions", "clicks"))
+def attributes(value: object) -> tuple[str, ...]:
+    names = values.any_number(values.name)(value)
+    if len(names) > MAX_ATTRIBUTES:
+        raise InputError(f"must list at most {MAX_ATTRIBUTES} attributes, not {len(names)}")
+    return names
+
+
+def goal_tables(value: object) -> dict[str, dict[str, Any]]:
+    tables = _named(value, _goal_table)
+    if taken := tables.keys() & {IMPRESSIONS, CLICKS}:
+        side = min(taken)
+        raise InputError(f"{side!r} cannot name a goal here; set {side[:-1]}_topics instead")
+    if len(tables) > MAX_SIDES - 2:
+        raise InputError(f"there can be at most {MAX_SIDES - 2} besides clicks, not {len(tables)}")
+    return tables
+
+
+def _goal_table(value: object) -> dict[str, Any]:
+    if not isinstance(value, Mapping):
+        raise InputError("is not under a [goals.NAME] heading")
+    table = values.table(value, GOAL_KEYS)
+    if "topics" not in table:
+        raise InputError('has no topics; list them, as in topics = ["orders"]')
+    return table
+
+
+def fields(given: Mapping[str, Any], segment_by: Sequence[str]) -> Fields:
+    impressions, clicks = given.get("impressions", {}), given.get("clicks", {})
     types = {key: given[key] for key in ("impression_types", "click_types") if key in given}
-    typed = bool(types) or "type" in impressions | clicks
-    mapped = Fields(Side(**impressions), Side(**clicks), typed=typed, **types)
+    mapped = Fields(
+        _side(given, impressions),
+        _side(given, clicks),
+        typed=bool(types) or "type" in {*given, *impressions, *clicks},
+        context=given.get("context", {}),
+        **types,
+    )
     both = mapped.impression_types & mapped.click_types
     if both and mapped.impressions.type == mapped.clicks.type:
         raise InputError(f"{min(both)!r} is in both impression_types and click_types")
+    if unused := mapped.context.keys() - set(segment_by):
+        raise InputError(f"context: {min(unused)!r} is not in segment_by")
     return mapped
+
+
+def goals(tables: Mapping[str, Mapping[str, Any]], shared: Mapping[str, Any]) -> dict[str, Goal]:
+    """`shared` is the `[fields]` table."""
+    found = {}
+    for name, table in tables.items():
+        with values.about(f"goals: {name}"):
+            found[name] = Goal(
+                table["topics"], table.get("types", frozenset()), _side(shared, table)
+            )
+    return found
+
+
+def _side(shared: Mapping[str, Any], own: Mapping[str, Any]) -> Side:
+    """A side takes the paths of `[fields]`, and then those of its own table."""
+    side = Side(**{key: value for key, value in {**shared, **own}.items() if key in _SIDE})
+    if side.time_format and not side.time:
+        raise InputError("time_format needs time, the path of the field that it describes")
+    return side

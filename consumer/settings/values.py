@@ -159,6 +159,11 @@ def several(read: Reader) -> Callable[[object], tuple[Any, ...]]:
     return read_all
 
 
+def any_number(read: Reader) -> Callable[[object], tuple[Any, ...]]:
+    """Like `several`, but it may be empty, which a variable writes as []."""
+    return lambda value: () if value in ([], (), "[]") else several(read)(value)
+
+
 def topic(value: object) -> str:
     if not re.fullmatch(r"[A-Za-z0-9._-]{1,249}", name(value)) or value in (".", ".."):
         raise InputError(

@@ -1,15 +1,18 @@
 """The worker's settings: defaults, then a TOML file, then variables."""
 
 import os
+import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+import msgspec
+
 from consumer.core.experiment import CLICKS, IMPRESSIONS, Config, Rules
 from consumer.errors import InputError
 from consumer.settings import experiments, fields, kafka, values
-from consumer.settings.paths import Fields
+from consumer.settings.paths import Fields, Goal, Side
 from consumer.settings.serve import SERVE_KEYS, Serve
 from consumer.settings.sources import Keys, read_text, read_toml, read_variables, variable_for
 from consumer.topics import Layout
@@ -25,7 +28,9 @@ class Settings:
     name: str = "ucb"
     impression_topics: tuple[str, ...] = ("impressions",)
     click_topics: tuple[str, ...] = ("clicks",)
+    goals: Mapping[str, Goal] = field(default_factory=dict)
     fields: Fields = field(default_factory=Fields)
+    segment_by: tuple[str, ...] = ()
     default_experiment: str | None = None
     start: Literal["earliest", "latest"] = "earliest"
     replication_factor: int | None = None
@@ -39,7 +44,30 @@ class Settings:
 
     @property
     def sides(self) -> tuple[str, ...]:
-        return IMPRESSIONS, CLICKS
+        """The kinds of event, in the order by which rows number them."""
+        return IMPRESSIONS, CLICKS, *sorted(self.goals)
+
+    @property
+    def input_topics(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(topic for side in self.sides for topic in self.topics_of(side)))
+
+    def topics_of(self, side: str) -> tuple[str, ...]:
+        if side in self.goals:
+            return self.goals[side].topics
+        return {IMPRESSIONS: self.impression_topics, CLICKS: self.click_topics}[side]
+
+    def fields_of(self, side: str) -> Side:
+        if side in self.goals:
+            return self.goals[side].fields
+        return {IMPRESSIONS: self.fields.impressions, CLICKS: self.fields.clicks}[side]
+
+    def sides_of(self, topic: str) -> tuple[int, ...]:
+        """What a topic carries, as indexes into `sides`."""
+        return tuple(i for i, side in enumerate(self.sides) if topic in self.topics_of(side))
+
+    def fields_checksum(self) -> int:
+        """The same in every process that makes the same events of a record."""
+        return zlib.crc32(msgspec.json.encode([self.fields, self.goals], order="deterministic"))
 
 
 # The reader of each key, or the readers of a table's keys.
@@ -53,8 +81,10 @@ KEYS: dict[str, Any] = {
     },
     "name": values.prefix,
     "impression_topics": values.several(values.topic),
-    "click_topics": values.several(values.topic),
+    "click_topics": values.any_number(values.topic),
+    "goals": fields.goal_tables,
     "fields": fields.KEYS,
+    "segment_by": fields.attributes,
     "default_experiment": values.name,
     "start": values.one_of("earliest", "latest"),
     "replication_factor": values.integer(1, 32_767),
@@ -143,14 +173,21 @@ def _settings(given: dict[str, Any]) -> Settings:
             given[f"{key}_ms"] = given.pop(key)
     defaults = Config(**taken(*Config.__struct_fields__))
     given["rules"] = Rules(defaults, **taken(*Rules.__struct_fields__))
+    shared = given.get("fields", {})
     with values.about("fields"):
-        given["fields"] = fields.fields(given.get("fields", {}))
+        given["fields"] = fields.fields(shared, given.get("segment_by", ()))
+    given["goals"] = fields.goals(given.get("goals", {}), shared)
     given["serve"] = Serve(**given.get("serve", {}))
     kafka.checked(given.get("kafka"))
     settings = Settings(**given)
     if settings.schema_registry and "url" not in settings.schema_registry:
         raise InputError("schema_registry: needs url")
     for topic in Layout(settings.name).topics:
-        if topic in (*settings.impression_topics, *settings.click_topics):
+        if topic in settings.input_topics:
             raise InputError(f"{topic} is one of the worker's own topics; choose another `name`")
+    if not settings.click_topics and not settings.goals:
+        raise InputError("click_topics: may be empty only if there is a [goals.NAME] table")
+    if defaults.goal not in settings.sides:
+        with values.about("goal"):
+            raise values.unknown("goal", defaults.goal, settings.sides[1:])
     return settings

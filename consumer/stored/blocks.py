@@ -61,7 +61,7 @@ def split(
             if len(record) <= MAX_RECORD_BYTES:
                 yield record
                 return
-        for half in np.array_split(picked, 2):
+        for half in np.split(picked, [_middle(picked, events.rows, run_ends)]):
             yield from records(half)
 
     order, bounds = _group(events.rows, shards, shard_count)
@@ -70,6 +70,13 @@ def split(
         first = 0 if firsts is None else firsts.get(shard, len(order))
         if first <= picked[-1]:
             yield from ((shard, record) for record in records(picked[picked.searchsorted(first) :]))
+
+
+def _middle(picked: NDArray[np.intp], rows: Table, run_ends: NDArray[np.int64]) -> int:
+    """Where to halve. Repeats are known by offset, so an input record's rows stay together."""
+    runs = np.searchsorted(run_ends, picked, side="right")
+    cuts = 1 + np.flatnonzero(np.diff(rows["offset"][picked]) | np.diff(runs))
+    return int(cuts[np.abs(cuts - len(picked) // 2).argmin()])
 
 
 def decode(value: bytes | None) -> Block | Control:
@@ -184,6 +191,7 @@ def _scatter(
         row.unit, row.reward_id = units[i] if len(units) else np.uint64(NO_ID), NO_ID
         row.time_ms, row.offset, row.experiment = columns[0, i], columns[1, i], columns[2, i]
         row.arm, row.flags, row.side = columns[3, i], columns[4, i], columns[5, i]
+        row.context = 0
         if row.flags & CLICK and reward_count < len(reward_ids):
             row.reward_id = reward_ids[reward_count]
         reward_count += row.flags & CLICK

@@ -107,7 +107,7 @@ class InputTopics:
 
 
 def input_topics(settings: Settings) -> list[str]:
-    return sorted({*settings.impression_topics, *settings.click_topics})
+    return sorted(settings.input_topics)
 
 
 def sources(topics: Mapping[str, Topic]) -> Iterator[tuple[Partition, Source]]:

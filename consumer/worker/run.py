@@ -62,7 +62,7 @@ class _Threaded(Worker):
                 "no folder is both writable and private, so every start compiles again; "
                 "set NUMBA_CACHE_DIR to one that is"
             )
-        warm_up()
+        warm_up(self._settings)
         gc.freeze()  # Numba's many objects would make every full collection slow
         self.warm = True
 

@@ -8,26 +8,37 @@ from crc32c import crc32c
 
 from consumer.core.events import Events
 from consumer.core.experiment import Declaration, Rules
-from consumer.core.ids import join_ids
 from consumer.core.progress import RecentTimes
 from consumer.core.records import Declare
 from consumer.core.shard import Shard
 from consumer.core.sources import StreamTime
-from consumer.input.events import Decoder
-from consumer.input.times import parse_times
+from consumer.input.avro import avro_to_msgpack
+from consumer.input.avro_schema import compile_schema
+from consumer.input.decoder import Decoder
+from consumer.input.shape import Shape
 from consumer.kafka.records.batches import Batches
 from consumer.kafka.records.framing import Framer
-from consumer.settings.paths import Fields
+from consumer.kafka.records.values import Values
+from consumer.settings import Settings
+from consumer.settings.paths import Fields, Side
 from consumer.stored import blocks
 
 
-def warm_up() -> None:
-    """Take one event all the way, so that no stage stops to compile while it holds partitions."""
-    chunk = next(Framer().chunks(Batches(_batch({"experiment": "e", "arm": "a"})), 0))
-    decoder = Decoder(Fields(), None)
+def warm_up(settings: Settings | None = None) -> None:
+    """Take one event all the way, so that no stage stops to compile while it holds partitions.
+
+    Given settings, it leaves out the kernels that they have no use for.
+    """
+    has_registry = not settings or bool(settings.schema_registry)
+    has_times = not settings or any(settings.fields_of(side).time for side in settings.sides)
+    event = {"experiment": "e", "arm": "a", "at": "2027-01-01T00:00:00"}
+    chunk = next(Framer().chunks(Batches(_batch(event)), 0))
+    mapped = Side(impression_id=(("a",), ("b",)), time=(("at",),) if has_times else ())
+    decoder = Decoder(Settings(fields=Fields(mapped)))
     rows = decoder.decode(chunk.values, chunk.times_ms, [0]).rows
-    join_ids([rows["key"].copy(), rows["key"].copy()])
-    parse_times([""])
+    decoder.decode([b'{"reward": 1}'], chunk.times_ms, [1])
+    if has_registry:
+        avro_to_msgpack(compile_schema(['"int"'], Shape(None)), Values.of([b"\0"]))
     times = RecentTimes(1)
     times.add(rows.repeat(3), 0, 0)
     watermark = times.watermark(0)

@@ -115,7 +115,7 @@ def _parse_problems(samples: Mapping[str, TopicSample]) -> Iterator[str]:
         elif sample.malformed.total() > MALFORMED_SHARE * sample.records:
             [(reason, _)] = sample.malformed.most_common(1)
             fix = "Send msgpack maps or JSON objects."
-            if "is missing" in reason or "`$" in reason:
+            if "is missing" in reason or reason.startswith("`"):
                 fix = "Say under [fields] where the events keep it."
             if "`experiment` is missing" in reason:
                 fix += " If they name none, set default_experiment."

@@ -4,14 +4,14 @@ from collections import Counter, deque
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 
-import msgspec
 import numpy as np
 
 from consumer.cli.check.suggest import Event, flatten
 from consumer.core.events import ROW
 from consumer.core.native import Table
-from consumer.input.decoding import event_decoder, sides_of
-from consumer.input.framed import is_framed
+from consumer.input.decoder import Decoder
+from consumer.input.formats import whole_records
+from consumer.input.schemas import schemas_for
 from consumer.kafka.port import Partition, RefusedError
 from consumer.kafka.scan import read_tails
 from consumer.kafka.tuned import TunedCluster
@@ -37,10 +37,10 @@ class TopicSample:
 class Sampler:
     def __init__(self, cluster: TunedCluster, settings: Settings) -> None:
         self._cluster, self._settings = cluster, settings
-        self._decoder = event_decoder(settings)
+        self._decoder = Decoder(settings)
 
     def sample(self, topic: str, partition_count: int, records: int) -> TopicSample:
-        sample = TopicSample(sides_of(topic, self._settings))
+        sample = TopicSample(self._settings.sides_of(topic))
         with suppress(RefusedError):
             sample.compacted = "compact" in self._cluster.configs(topic).get("cleanup.policy", "")
         partitions = [Partition(topic, number) for number in range(partition_count)]
@@ -71,12 +71,5 @@ class Sampler:
 
     def events(self, sample: TopicSample) -> list[Event]:
         """The examples that are maps, whatever their fields."""
-        events = []
-        for value in sample.examples:
-            with suppress(msgspec.DecodeError, ValueError, TypeError, RecursionError):
-                plain = self._decoder.framing.unframe(value) if is_framed(value) else value
-                is_json = plain.lstrip().startswith(b"{")
-                event = msgspec.json.decode(plain) if is_json else msgspec.msgpack.decode(plain)
-                if isinstance(event, dict):
-                    events.append(dict(flatten(event)))
-        return events
+        records = whole_records(sample.examples, schemas_for(self._settings))
+        return [dict(flatten(record)) for record in records if isinstance(record, dict)]

@@ -13,8 +13,7 @@ from itertools import combinations
 from typing import Any
 
 from consumer.settings import Settings
-from consumer.settings.fields import MAX_PATH_KEYS
-from consumer.settings.paths import Path
+from consumer.settings.paths import MAX_PATH_STEPS, Path, spell_path
 
 Event = dict[Path, str]
 Ids = tuple[tuple[Path, ...], tuple[Path, ...]]  # the paths of the id in impressions and in clicks
@@ -40,7 +39,7 @@ def flatten(event: Mapping[Any, Any], within: Path = ()) -> Iterator[tuple[Path,
     """The values that could be a name or an id."""
     for key, value in list(event.items())[:MAX_PATHS]:
         path = (*within, key)
-        if not isinstance(key, str) or not key or len(path) > MAX_PATH_KEYS:
+        if not isinstance(key, str) or not key or len(path) > MAX_PATH_STEPS:
             continue
         if isinstance(value, Mapping):
             yield from flatten(value, path)
@@ -91,7 +90,7 @@ def _rank(field: str, path: Path) -> int | None:
     """How likely the path's name makes it: "adId", "ad.id" and "ad_name" all count as "ad"."""
     names = _NAMES[field].split()
     for words in (path[-1:], path[-2:]):
-        stem = re.sub("(id|key|name)$", "", re.sub("[^a-z]", "", "".join(words).lower()))
+        stem = re.sub("(id|key|name)$", "", re.sub("[^a-z]", "", spell_path(words).lower()))
         if stem in names:
             return names.index(stem)
     return None
@@ -126,7 +125,7 @@ def _ids(impressions: Sequence[Event], clicks: Sequence[Event]) -> Ids | None:
     """One path on each side if any will do, or else two joined."""
 
     def id_like(events: Sequence[Event]) -> list[Path]:
-        others = [path for path in _common_paths(events) if path[-1].lower().endswith("id")]
+        others = [path for path in _common_paths(events) if spell_path(path).lower().endswith("id")]
         return list(dict.fromkeys(_by_name("impression_id", events) + others))[:MAX_ID_CANDIDATES]
 
     ours, theirs = id_like(impressions), id_like(clicks)
@@ -156,7 +155,7 @@ def _best_ids(
 def _toml(tables: Mapping[str, Mapping[str, Any]]) -> str:
     def written(value: Sequence[Any]) -> str:
         if isinstance(value, tuple):
-            dotted = [".".join(key.replace(".", "\\.") for key in path) for path in value]
+            dotted = list(map(spell_path, value))
             return json.dumps(dotted if len(dotted) > 1 else dotted[0], ensure_ascii=False)
         return json.dumps(value, ensure_ascii=False)
 

@@ -1,4 +1,4 @@
-"""Record batches to columns of offsets, times and values, with no Python object but the values.
+"""Record batches to columns of offsets, times and values, with no Python object for a record.
 
 The bytes come from users' producers and Numba checks no bounds, so every length is checked here.
 A batch is read whole or not at all.
@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import repeat
 
-import msgspec
 import numpy as np
 from crc32c import crc32c
 from numpy.typing import NDArray
@@ -16,7 +15,6 @@ from numpy.typing import NDArray
 from consumer.core.limits import MAX_BATCH_BYTES, MAX_DEAD_LETTER_BYTES
 from consumer.core.native import Table
 from consumer.core.native.jit import kernel
-from consumer.core.native.memory import copy
 from consumer.kafka.port import Chunk, Unreadable
 from consumer.kafka.records.batches import (
     CHECKED_FROM,
@@ -26,8 +24,9 @@ from consumer.kafka.records.batches import (
     Batches,
 )
 from consumer.kafka.records.compression import Bytes, decompress
+from consumer.kafka.records.values import Values
 
-CHUNK_RECORDS = 4096  # so that a chunk's Python objects stay in the processor's cache
+CHUNK_BYTES = 1 << 20  # or one record; this bounds the events that a chunk can hold
 _GROUP_BYTES = 4 << 20  # compressed batches are expanded about this much at a time
 
 _BODY = np.dtype(
@@ -38,8 +37,6 @@ _BODY = np.dtype(
 _RECORD = np.dtype([(name, "i8") for name in ("offset", "time_ms", "start", "size")])
 _MIN_RECORD_BYTES = 7
 _NONE = np.zeros(0, np.int64)
-
-_unpack_values = msgspec.msgpack.Decoder(list[bytes | None]).decode
 
 
 class Framer:
@@ -164,43 +161,21 @@ def _checksum_faults(batches: Batches, wanted: NDArray[np.intp]) -> dict[int, st
 
 
 def _cut(data: Bytes, records: Table) -> Iterator[Chunk]:
-    for start in range(0, len(records), CHUNK_RECORDS):
-        part = records[start : start + CHUNK_RECORDS]
-        # Having msgspec take an array apart is several times as fast as slicing in Python.
-        values = _unpack_values(_pack_values(data, part).data)
+    ends = records["start"] + np.maximum(records["size"], 0)
+    first = 0
+    while first < len(records):
+        start = records["start"][first]
+        last = max(first + 1, int(np.searchsorted(ends, start + CHUNK_BYTES)))
+        part = records[first:last]
+        # A copy, since `data` may be the buffer that the next batches expand into.
+        held = data[start : ends[last - 1]].copy()
+        values = Values(held, part["start"] - start, part["size"].copy())
         yield Chunk(part["offset"], part["time_ms"], values, int(part["offset"][-1]) + 1)
+        first = last
 
 
 @kernel
-def _pack_values(data: Bytes, records: Table) -> Bytes:
-    """The records' values, as a msgpack array."""
-    total = 5
-    for i in range(len(records)):
-        total += 1 if records[i].size < 0 else 5 + records[i].size
-    packed = np.empty(total, np.uint8)
-    at = _put_header(packed, 0, 0xDD, len(records))  # array 32
-    for i in range(len(records)):
-        start, size = records[i].start, records[i].size
-        if size < 0:
-            packed[at] = 0xC0  # nil
-            at += 1
-        else:
-            at = _put_header(packed, at, 0xC6, size)  # bin 32
-            copy(packed, at, data, start, size)
-            at += size
-    return packed
-
-
-@kernel
-def _put_header(packed: Bytes, at: int, tag: int, size: int) -> int:
-    packed[at] = tag
-    for i in range(4):
-        packed[at + 1 + i] = size >> 24 - 8 * i & 0xFF
-    return at + 5
-
-
-@kernel
-def _varint(data: Bytes, at: int, end: int) -> tuple[int, int]:
+def varint(data: Bytes, at: int, end: int) -> tuple[int, int]:
     """A zigzag integer and the position after it, which is past `end` if it is cut short."""
     bits = 0
     for i in range(min(10, end - at)):
@@ -226,15 +201,15 @@ def _walk(data: Bytes, bodies: Table, from_offset: int) -> Table:
         body = bodies[b]
         before, at, previous = count, body.start, body.base_offset - 1
         for _ in range(body.count if body.sound else 0):
-            length, at = _varint(data, at, body.end)
+            length, at = varint(data, at, body.end)
             body.sound = 0 < length <= body.end - at
             if not body.sound:
                 break
             end = at + length
-            time_delta, at = _varint(data, at + 1, end)  # after the unused attributes
-            offset_delta, at = _varint(data, at, end)
-            key_size, at = _varint(data, at, end)
-            size, at = _varint(data, at + min(max(key_size, 0), length), end)
+            time_delta, at = varint(data, at + 1, end)  # after the unused attributes
+            offset_delta, at = varint(data, at, end)
+            key_size, at = varint(data, at, end)
+            size, at = varint(data, at + min(max(key_size, 0), length), end)
             offset = body.base_offset + offset_delta
             body.sound = at < end and size < end - at and previous < offset <= body.last_offset
             if not body.sound:

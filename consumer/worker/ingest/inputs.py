@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 from consumer.core.records import Progress, SideName, Source, Watermark
 from consumer.core.sources import earliest, leading
-from consumer.input.decoding import sides_of
 from consumer.kafka.port import Cluster, Commit, Partition, UnavailableError
 from consumer.kafka.scan import extent
 from consumer.settings import Settings
@@ -45,7 +44,7 @@ class Inputs:
         """Starts from the group's commits."""
         self.topics = topics
         self._cluster, self._settings, self._epoch = cluster, settings, charter.epoch
-        self._fields = settings.fields.checksum()
+        self._fields = settings.fields_checksum()
         self._commits: dict[Partition, Commit] = {}
         self._all = self._committed()
         if not self._all.keys() >= set(assigned):
@@ -148,7 +147,7 @@ class Inputs:
         self._commits = self._cluster.commits(Layout(self._settings.name).ingest_group)
         cursors = {}
         for partition, source in sources(topics):
-            sides = sides_of(partition.topic, self._settings)
+            sides = self._settings.sides_of(partition.topic)
             cursors[partition] = Cursor(source, sides, self._settings.sides)
             if partition in self._commits:
                 cursors[partition].resume(self._commits[partition], self._epoch)

@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 from consumer.core.events import ROW, Events
 from consumer.core.native import Table
 from consumer.core.records import Control, Skip, SkipReason, Source
-from consumer.input.decoding import event_decoder
-from consumer.input.events import Decoded
+from consumer.input.decoder import Decoded, Decoder
 from consumer.kafka.port import Chunk, Partition
 from consumer.settings import Settings
 from consumer.stored import blocks, journal
@@ -100,7 +99,7 @@ class Packer:
         self._count, self._runs, self._packed = 0, [], {}
         self._spans.clear()
         self.batching.sent()
-        if len(self._decoder.experiments) + len(self._decoder.arms) > _MAX_NAMES:
+        if len(self._decoder) > _MAX_NAMES:
             self._forget_names()
         self._outbox.flush()
 
@@ -111,7 +110,8 @@ class Packer:
             return
         decoder, firsts = self._decoder, {shard: self._packed.get(shard, 0) for shard in shards}
         names = decoder.experiments.known, decoder.arms.known
-        events = Events(*names, self._rows[: self._count], self._settings.sides)
+        rows = self._rows[: self._count]
+        events = Events(*names, rows, self._settings.sides, decoder.contexts.known)
         for shard, record in blocks.split(
             events, self._runs, self._route(), self._settings.shards, self._front_ms, firsts
         ):
@@ -126,12 +126,14 @@ class Packer:
         return self._shards
 
     def _forget_names(self) -> None:
-        self._decoder = event_decoder(self._settings)
+        self._decoder = Decoder(self._settings)
         self._shards = np.zeros(0, np.int16)
 
     def _take(self, cursor: Cursor, rows: Table) -> None:
         cursor.note_times(rows, self._clock.wall_ms(), self._settings.rules.grace_ms)
         self._front_ms = max(self._front_ms, cursor.times.front_ms)
+        if self._count + len(rows) > len(self._rows):  # a record may hold many events
+            self._rows = np.resize(self._rows, self._count + len(rows))
         # As bytes, since numpy would copy a structured array field by field.
         self._rows[self._count : self._count + len(rows)].view(np.uint8)[:] = rows.view(np.uint8)
         self._count += len(rows)

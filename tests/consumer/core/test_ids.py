@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from consumer.core.events import NO_ID
-from consumer.core.ids import hash_ids, is_id, join_ids
+from consumer.core.ids import hash_ids, join_ids
 
 
 def mix(value):
@@ -49,7 +49,6 @@ def test_null_and_empty_are_no_id():
 @pytest.mark.parametrize("value", [1.0, True, [1], {"a": 1}, msgspec.msgpack.Ext(1, b"x")])
 def test_other_types_are_refused(value):
     for form in value, msgspec.Raw(msgspec.msgpack.encode(value)):
-        assert not is_id(form)
         with pytest.raises(TypeError):
             hash_ids(["fine", form])
 

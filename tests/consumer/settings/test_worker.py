@@ -121,7 +121,7 @@ def test_a_file_saved_on_windows_reads_the_same(saved):
         ("exploration = nan", "exploration: must be a number"),
         ('policy = "ucb"', "policy: must be 'kl-ucb' or 'ucb1'"),
         ('name = "my ads"', "name: 'my ads' cannot name a topic"),
-        ("click_topics = []", "click_topics: must not be empty"),
+        ("click_topics = []", "click_topics: may be empty only if there is a"),
         ('click_topics = "ucb.journal"', "ucb.journal is one of the worker's own topics"),
         ('http = "everywhere"', "http: must be host:port"),
         ('bootstrap_servers = "SSL://u:hunter2@a:1"', "credentials go in \\[kafka\\]"),

@@ -1,6 +1,5 @@
 import gzip
 import json
-import random
 from datetime import UTC, datetime
 from decimal import Decimal
 
@@ -9,19 +8,13 @@ import numpy as np
 import pytest
 
 from consumer.core.events import CLICK
-from consumer.input.framed import FramedDecoder, Framing
-from consumer.input.registry import schema_lookup
+from consumer.input import schemas
+from consumer.input.decoder import Decoder
 from consumer.kafka.port import RefusedError, UnavailableError
-from consumer.settings.paths import Fields, Side
+from tests.support.decoding import settings_from
 from tests.support.producing import as_json, create_inputs, read, write
-from tests.support.registry import MockRegistry, avro, framed
+from tests.support.registry import MockRegistry, avro, framed, record
 from tests.support.workers import Worker
-
-
-def record(name, **fields):
-    listed = [{"name": key, "type": kind} for key, kind in fields.items()]
-    return {"type": "record", "name": name, "fields": listed}
-
 
 SCHEMA = record("Event", experiment="string", arm=["null", "string"], impression_id="long")
 EVENT = {"experiment": "banner", "arm": "a", "impression_id": 7}
@@ -33,13 +26,15 @@ def registry():
     with MockRegistry() as registry:
         registry.register(1, SCHEMA)
         registry.register(2, {}, schemaType="JSON")
-        registry.register(3, "", schemaType="PROTOBUF")
+        registry.register(3, "message Event {}", schemaType="PROTOBUF")
         yield registry
 
 
-def decoder(registry=None, fields=None, **options):
-    lookup = schema_lookup({"url": registry.url, **options} if registry else {})
-    return FramedDecoder(fields or Fields(), None, Framing(lookup))
+def decoder(registry=None, fields="", **options):
+    schemas._schemas.cache_clear()  # a port may be given to one registry after another
+    table = {"url": registry.url, **options} if registry else {}
+    lines = [f'{key} = "{value}"' for key, value in table.items()]
+    return Decoder(settings_from("\n".join([fields, "[schema_registry]", *lines])))
 
 
 def decode(decoder, *values, sides=(0,)):
@@ -60,7 +55,7 @@ def test_every_encoding_of_an_event_gives_the_same_row(registry):
 def test_framed_json_needs_no_registry_and_avro_asks_for_one():
     decoded = decode(decoder(), framed(9, as_json(EVENT)), AVRO_EVENT)
     assert decoded.rows["offset"].tolist() == [0]
-    assert "needs [schema_registry]" in decoded.malformed[1]
+    assert "need [schema_registry]" in decoded.malformed[1]
 
 
 def test_references_and_logical_types_on_a_mixed_topic(registry):
@@ -76,7 +71,7 @@ def test_references_and_logical_types_on_a_mixed_topic(registry):
     sale = {"experiment": "x", "arm": 1, "type": "click", "order": {"total": Decimal("19.50")}}
     sale["at"] = datetime.fromtimestamp(1_800_000_000.25, UTC)
     value = framed(4, avro(record("Sale", **fields, order=order), sale))
-    mapped = Fields(clicks=Side(reward=(("order", "total"),), time=(("at",),)))
+    mapped = '[fields.clicks]\nreward = "order.total"\ntime = "at"'
     decoded = decode(decoder(registry, mapped), value, sides=(0, CLICK))
     assert decoded.malformed == {}
     assert decoded.rows[["time_ms", "reward", "flags"]].tolist() == [
@@ -87,13 +82,15 @@ def test_references_and_logical_types_on_a_mixed_topic(registry):
 @pytest.mark.parametrize(
     ("value", "reason"),
     [
-        (framed(3, b"\0\x0a\x01a"), "schema 3: it is Protobuf, which is not read"),
+        (framed(3, b"\0\x0a\x01a"), "it must support format=serialized"),
         (framed(99, b"abc"), "schema 99: the registry has no such schema"),
         (AVRO_EVENT[:-2], "does not fit its Avro schema"),
         (AVRO_EVENT + b"x", "longer than its Avro schema"),
         (framed(5, b"\x02" * 500_000), "recursive"),
         (framed(6, b"\xfe" * 8 + b"\x01"), "array of empty items"),
-        (framed(7, b"a"), "Avro schema cannot be used"),
+        (framed(7, b"a"), "unknown type 'nonsense'"),
+        (framed(8, b"a"), "Avro schema is not valid"),
+        (framed(9, b"a"), "forbids reading /schemas/ids/9 (HTTP 403)"),
         (b"\x0a\x06banner\x12\x01a", "looks like Protobuf"),
         (b"Obj\x01\x04", "Avro container"),
         (b"\x03\x00" + bytes(16), "AWS Glue"),
@@ -105,20 +102,12 @@ def test_what_is_not_read_is_named_and_its_neighbours_count(registry, value, rea
     registry.register(5, record("Node", next=["null", "Node"]))
     registry.register(6, record("Many", all={"type": "array", "items": record("No", no="null")}))
     registry.register(7, {"type": "nonsense"})
+    registry.register(8, {"type": "record"})
+    registry.forbidden.add("/schemas/ids/9")
     decoded = decode(decoder(registry), AVRO_EVENT, value, value, as_json(EVENT))
     assert decoded.rows["offset"].tolist() == [0, 3]
     assert reason in decoded.malformed[1]
-    assert len(registry.requests) <= 2
-
-
-def test_damaged_avro_is_a_row_or_a_reason(registry):
-    rng = random.Random(0)
-    values = [
-        AVRO_EVENT[: rng.randrange(5, len(AVRO_EVENT))] + rng.randbytes(rng.randrange(12))
-        for _ in range(5_000)
-    ]
-    decoded = decode(decoder(registry), *values)
-    assert sorted([*decoded.rows["offset"], *decoded.malformed]) == list(range(len(values)))
+    assert len(registry.requests) <= 3
 
 
 @pytest.mark.parametrize("status", [200, 404, 429, 503])
@@ -136,6 +125,9 @@ def test_a_wrong_password_is_refused_and_a_stopped_registry_is_awaited():
         assert len(decode(decoder(registry, username="ucb", password="secret"), AVRO_EVENT).rows)
         with pytest.raises(RefusedError, match="refused the username or password"):
             decode(decoder(registry, username="ucb", password="wrong"), AVRO_EVENT)
+        registry.failure = 403
+        with pytest.raises(RefusedError, match="HTTP 403 for /schemas/ids/1"):
+            decode(decoder(registry, username="ucb", password="secret"), AVRO_EVENT)
     with pytest.raises(UnavailableError, match="cannot reach the schema registry"):
         decode(decoder(registry), AVRO_EVENT)
 

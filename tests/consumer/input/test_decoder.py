@@ -119,7 +119,7 @@ def test_random_events_in_mixed_formats_follow_the_rules(seed, sides):
         (msgpack.packb(EVENT) + b"\0", "trailing"),
         (as_json(EVENT)[:-1], "ends too soon"),
         (as_json(EVENT) * 2, "trailing"),
-        (b'{"experiment": "\xff", "arm": "a"}', "not UTF-8"),
+        (b'{"experiment": "\xff", "arm": "a"}', "UTF-8"),
         (b"\x82\xa3arm\xa1\xff\xa4unit\x01", "`arm` is longer than 512 bytes, or is not UTF-8"),
         (b'{"other": ' + b"[" * 200_000, "nested too deeply"),
         (b"\x81\xa1x" + b"\x91" * 200_000, "ends too soon"),

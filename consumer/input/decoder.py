@@ -104,7 +104,11 @@ class Decoder:
         return rows.compress(kept)
 
     def _name_bytes(self, rows: Table) -> int:
-        known = self.experiments.known, self.arms.known, self.contexts.known
+        known: list[Sequence[object]] = [
+            self.experiments.known,
+            self.arms.known,
+            self.contexts.known,
+        ]
         codes = (set(rows[key].tolist()) for key in ("experiment", "arm", "context"))
         names = [table[code] for table, used in zip(known, codes, strict=True) for code in used]
         return len(msgspec.msgpack.encode(names))

@@ -40,7 +40,7 @@ _FORMAT_OF_BYTE[0] = _FRAMED
 _LEAST_BYTES = np.array([1, 1, len(codecs.BOM_UTF8) + 1, _FRAME_BYTES + 1, 0])  # by format
 
 _MSGPACK_FAULTS = {
-    navigation.CUT_SHORT: "not valid msgpack: it is damaged, or ends too soon",
+    navigation.CUT_SHORT: "not valid msgpack: it is truncated or damaged",
     navigation.TRAILING: "not valid msgpack: it has trailing bytes",
     navigation.TOO_MANY_VALUES: f"it holds more than {MAX_RECORD_VALUES:,} values",
 }

@@ -36,7 +36,7 @@ class JsonLoader:
             if b"\\" in value and (mended := _ESCAPE.sub(_whole_character, value)) != value:
                 return self.load(mended)
             fault = str(error).removeprefix("JSON is malformed: ")
-            fault = fault.replace("Input data was truncated", "it ends too soon")
+            fault = fault.replace("Input data was truncated", "it is truncated")
         except UnicodeDecodeError:
             fault = "it is not UTF-8"
         raise ValueError(f"not valid JSON: {fault}")

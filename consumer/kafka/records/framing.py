@@ -24,7 +24,7 @@ from consumer.kafka.records.batches import (
     Batches,
 )
 from consumer.kafka.records.compression import Bytes, decompress
-from consumer.kafka.records.values import Values
+from consumer.kafka.records.values import NULL, Values
 
 CHUNK_BYTES = 1 << 20  # or one record; this bounds the events that a chunk can hold
 _GROUP_BYTES = 4 << 20  # compressed batches are expanded about this much at a time
@@ -169,7 +169,7 @@ def _cut(data: Bytes, records: Table) -> Iterator[Chunk]:
         part = records[first:last]
         # A copy, since `data` may be the buffer that the next batches expand into.
         held = data[start : ends[last - 1]].copy()
-        values = Values(held, part["start"] - start, part["size"].copy())
+        values = Values(held, part["start"] - start, np.maximum(part["size"], NULL))
         yield Chunk(part["offset"], part["time_ms"], values, int(part["offset"][-1]) + 1)
         first = last
 

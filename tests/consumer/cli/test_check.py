@@ -68,7 +68,7 @@ def test_clicks_from_before_the_sample_are_not_called_unmatched(ucb, send):
         ([(3600, event(n)) for n in range(9)], "Raise `window`"),
         ([(-3600, event(n)) for n in range(9)], "raise `grace`"),
         ([event(f"x{n}") for n in range(9)], "Map impression_id"),
-        ([{"impression_id": n} for n in range(9)], "set default_experiment"),
+        ([{"arm": "a"}] * 9, "set default_experiment"),
         ([], "clicks is empty"),
     ],
 )

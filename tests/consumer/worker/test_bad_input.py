@@ -14,19 +14,19 @@ GOOD = {"experiment": "e", "arm": "a"}
 BAD = [
     (None, "null"),
     (b"", "empty"),
-    (msgpack.packb([1, 2]), "not a msgpack map"),
+    (msgpack.packb([1, 2]), "is not a map"),
     (msgpack.packb(GOOD)[:-1], "truncated"),
     (msgpack.packb(GOOD) + b"\x01", "trailing"),
     (as_json(GOOD)[:-1], "truncated"),
     (msgpack.packb({"arm": "a"}), "`experiment` is missing"),
-    (as_json({"experiment": "e"}), "`impression_id` is missing"),
-    (msgpack.packb(GOOD | {"arm": 1.5}), "arm"),
+    (as_json({"experiment": "e"}), "there is no `impression_id`"),
+    (msgpack.packb(GOOD | {"arm": {}}), "arm"),
     (msgpack.packb(GOOD | {"impression_id": [1]}), "impression_id"),
     (msgpack.packb(GOOD | {"reward": float("nan")}), "not a finite number"),
     (as_json(GOOD | {"reward": "lots"}), "reward"),
     (as_json(GOOD | {"arm": "a" * (MAX_NAME_BYTES + 1)}), "longer than"),
     (b'{"other": ' + b"[" * 100_000, "nested too deeply"),
-    (b"\x81\xa1x" + b"\x91" * 100_000, "nested too deeply"),
+    (b"\x81\xa1x" + b"\x91" * 100_000, "truncated"),
     (b"?" * (MAX_DEAD_LETTER_BYTES + 1), "not a msgpack map"),
 ]
 

@@ -60,9 +60,21 @@ def _write_charter(cluster: Cluster, settings: Settings, topics: Mapping[str, To
 def check_epoch(topics: Mapping[str, Topic], layout: Layout, charter: Charter) -> None:
     journal = topics.get(layout.journal)
     if journal is None:
-        raise UnavailableError(f"waiting for {layout.journal}, which has disappeared")
+        raise StateError(
+            f"{layout.journal} was deleted, and the counts with it; see docs/guarantees.md"
+        )
     if journal.id != charter.epoch:
         raise StateError(f"{layout.journal} was deleted and created again; restart the worker")
+
+
+def create_again(cluster: Cluster, settings: Settings, topic: str) -> None:
+    """One of the worker's own topics, which was deleted under it."""
+    spec = Layout(settings.name).specs(settings.shards)[topic]
+    try:
+        cluster.create({topic: spec}, settings.replication_factor)
+    except RefusedError as error:
+        raise RefusedError(f"{topic} was deleted, and must be created again: {error}") from error
+    log.warning("%s was deleted, and has been created again", topic)
 
 
 class TopicsChangedError(UnavailableError):
@@ -87,7 +99,7 @@ class InputTopics:
         if layout.decisions not in topics:
             raise StateError(f"{layout.decisions} was deleted; restart the worker to fill it again")
         if layout.dead_letters not in topics:
-            self._replace_dead_letters()
+            create_again(self._cluster, self._settings, layout.dead_letters)
         known, self._known = self._known, {}
         if missing := ", ".join(name for name in self._names if name not in topics):
             raise TopicsChangedError(f"waiting for input topics to be created: {missing}")
@@ -95,15 +107,6 @@ class InputTopics:
             raise TopicsChangedError(f"{new} was created again, and will be read from its start")
         self._known = {name: topics[name] for name in self._names}
         return self._known
-
-    def _replace_dead_letters(self) -> None:
-        name, settings = self._layout.dead_letters, self._settings
-        spec = self._layout.specs(settings.shards)[name]
-        try:
-            self._cluster.create({name: spec}, settings.replication_factor)
-        except RefusedError as error:
-            raise RefusedError(f"{name} was deleted, and must be created again: {error}") from error
-        log.warning("%s was deleted, and has been created again", name)
 
 
 def input_topics(settings: Settings) -> list[str]:

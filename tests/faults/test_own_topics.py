@@ -88,6 +88,28 @@ def test_deleted_dead_letters_are_created_again_and_deleted_decisions_stop_the_w
 
 
 @overlapped
+def test_deleted_snapshots_are_taken_again_and_a_deleted_journal_stops_the_worker(job):
+    def snapshots():
+        return worker.metric("ucb_snapshots_total") or 0
+
+    job.create_inputs()
+    with job.worker(shards=1, snapshot_interval="500ms") as worker:
+        worker.wait_until(lambda: job.show(2_000) or snapshots())
+        job.wait_counted(worker)
+        job.wait_quiet(worker, job.journal, job.snapshots, quiet_s=2)
+        before = snapshots()
+        done(job.admin.delete_topics([job.snapshots]))
+        wait_logged(worker, f"{job.snapshots} was deleted, and has been created again")
+        worker.wait_until(lambda: snapshots() > before)
+        assert worker.stop() == 0
+        job.show(1)
+        job.wait_counted(worker.start())
+
+        done(job.admin.delete_topics([job.journal]))
+        assert f"{job.journal} was deleted" in refusal(worker, warnings=8)
+
+
+@overlapped
 def test_a_negative_schema_id_is_a_dead_letter(job):
     job.create_inputs()
     with MockRegistry() as registry, job.worker(schema_registry_url=registry.url) as worker:

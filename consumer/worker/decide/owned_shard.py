@@ -16,6 +16,7 @@ from consumer.worker.decide.recovery import Restored, SnapshotStore
 log = logging.getLogger(__name__)
 
 _LONGEST_RETRY_S = 15.0
+_SAVE_AGAIN_S = 1.0
 _MAX_LOGGED = 20
 
 
@@ -40,6 +41,7 @@ class OwnedShard:
         self.saved_s = clock.elapsed_s()
         self._unsaved_bytes = self._bytes_being_saved = 0
         self._snapshots = 0
+        self._is_only_copy = False
 
     @property
     def saving(self) -> bool:
@@ -94,27 +96,36 @@ class OwnedShard:
         events = 0
         for record in records:
             try:
-                command = blocks.decode(record.value)
+                decoded = blocks.decode(record.value)
             except StateError as error:
                 raise StateError(f"{self.journal} offset {record.offset}: {error}") from None
-            was_ending = isinstance(command, End) and command.experiment in self.shard.ending
-            self.shard.apply(command)
-            if isinstance(command, End) and not was_ending:
-                self.ended_at[command.experiment] = record.offset
+            was_ending = isinstance(decoded, End) and decoded.experiment in self.shard.ending
+            self.shard.apply(decoded)
+            if isinstance(decoded, End) and not was_ending:
+                self.ended_at[decoded.experiment] = record.offset
             self.offset = record.offset + 1
             self._unsaved_bytes += len(record.value or b"")
-            events += len(command.events.rows) if isinstance(command, Block) else 0
+            events += len(decoded.events.rows) if isinstance(decoded, Block) else 0
         self.ended_at = {n: at for n, at in self.ended_at.items() if n in self.shard.ending}
         self._log_forgotten(self.shard.take_forgotten())
         self._show()
         return events
 
+    def note_snapshots_lost(self) -> None:
+        """Take another at once. One that is under way may have gone with them."""
+        if self._saving:
+            self._saving.close()
+        self._saving, self._is_only_copy = None, self.shard is not None
+
     def wants_snapshot(self, interval_s: float) -> bool:
         """Snapshots then cost a bounded multiple of the journal, and a restore of the state."""
+        since_s = self._clock.elapsed_s() - self.saved_s
+        if self._is_only_copy:
+            return self.live and since_s >= _SAVE_AGAIN_S
         return (
             self.live
             and self.shard is not None
-            and self._clock.elapsed_s() - self.saved_s >= interval_s
+            and since_s >= interval_s
             and 2 * self._unsaved_bytes > snapshot.size_of(self.shard)
         )
 
@@ -129,6 +140,7 @@ class OwnedShard:
         except StopIteration:
             self._unsaved_bytes -= self._bytes_being_saved
             self._snapshots += 1
+            self._is_only_copy = False
         except UnavailableError as error:
             log.warning("the snapshot of %s will be tried again: %s", self.journal, error)
         self._saving, self.saved_s = None, self._clock.elapsed_s()

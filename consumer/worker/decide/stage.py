@@ -8,7 +8,7 @@ from consumer.kafka.port import Member, OutOfRangeError, Partition, Record, Work
 from consumer.settings import Settings
 from consumer.stored.charter import Charter
 from consumer.topics import Layout
-from consumer.worker.bootstrap import check_epoch
+from consumer.worker.bootstrap import check_epoch, create_again
 from consumer.worker.clock import Clock
 from consumer.worker.decide.control import ControlWriter
 from consumer.worker.decide.owned_shard import OwnedShard
@@ -32,7 +32,8 @@ class Decide:
         self.started = False
         self.watchdog = Watchdog()
         self._cluster, self._charter, self._clock = cluster, charter, clock
-        self._layout = Layout(settings.name)
+        self._settings, self._layout = settings, Layout(settings.name)
+        self._snapshots_topic = cluster.topics([self._layout.snapshots]).get(self._layout.snapshots)
         self._snapshot_interval_s = settings.snapshot_interval_ms / 1000
         self._writer = cluster.writer()
         self.publisher = Publisher(self._writer, settings, charter.epoch, self.shards, clock)
@@ -43,6 +44,12 @@ class Decide:
 
     def step(self, published: Mapping[str, Decision] | None) -> None:
         """`published` is what the decisions topic holds, once that has been read."""
+        # First, since all that follows may fail for as long as a topic is gone.
+        if self._timer.is_due:
+            self._timer.restart()
+            self._check_topics()
+            if self.started and self._member:
+                self._upkeep(self._member)
         member = self._member or self._join()
         if (assigned := member.rebalanced()) is not None:
             self._take(member, {partition.partition for partition in assigned})
@@ -53,9 +60,6 @@ class Decide:
             self._conclude(published)
         self.publisher.publish()
         self._save()
-        if self.started and self._timer.is_due:
-            self._timer.restart()
-            self._upkeep(member)
 
     def close(self) -> None:
         if self._member:
@@ -141,7 +145,7 @@ class Decide:
 
     def _restore_again(self, member: Member[Record], partitions: Collection[Partition]) -> None:
         """Another owner has trimmed the journal, so its snapshot is the way on."""
-        self._check_epoch()
+        self._check_topics()
         for partition in partitions:
             owned = self.shards[partition.partition]
             owned.store.check_end(owned.offset)
@@ -161,7 +165,6 @@ class Decide:
     def _upkeep(self, member: Member[Record]) -> None:
         """All that asks the brokers something, or looks at every experiment."""
         self.publisher.audit()
-        self._check_epoch()
         reading = {each.journal: each for each in self.shards.values() if each.shard}
         unread = {at: each.offset for at, each in reading.items() if each.offset < each.end}
         unread |= {each.journal: 0 for each in self.shards.values() if each.failures}
@@ -172,5 +175,15 @@ class Decide:
             self._member = None
             member.close()
 
-    def _check_epoch(self) -> None:
-        check_epoch(self._cluster.topics([self._layout.journal]), self._layout, self._charter)
+    def _check_topics(self) -> None:
+        layout = self._layout
+        topics = self._cluster.topics([layout.journal, layout.snapshots])
+        check_epoch(topics, layout, self._charter)
+        if layout.snapshots not in topics:
+            create_again(self._cluster, self._settings, layout.snapshots)
+        found = topics.get(layout.snapshots)
+        if found is None or found != self._snapshots_topic:
+            # The journal has been trimmed, so memory holds the only copy of these shards.
+            self._snapshots_topic = found
+            for owned in self.shards.values():
+                owned.note_snapshots_lost()

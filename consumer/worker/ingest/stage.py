@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 
+from consumer.errors import UcbError
 from consumer.kafka.port import Chunk, Member, Partition, UnavailableError, WorkerCluster
 from consumer.settings import Settings
 from consumer.stored.charter import Charter
@@ -53,7 +54,7 @@ class Ingest:
 
     def close(self) -> None:
         if self._task:
-            with suppress(UnavailableError):
+            with suppress(UcbError):  # without it, the next worker only has more to read again
                 self._task.checkpoint()
         self._leave()
         self._writer.close()

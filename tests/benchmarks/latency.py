@@ -7,6 +7,7 @@ import argparse
 import random
 import sys
 import time
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -50,7 +51,7 @@ def meters(worker, pids):
     )
 
 
-def measure(worker, pids, probes):
+def measure(worker, pids, probes, warm_up=WARM_UP_PROBES):
     """The delays by kind of experiment, and how much each meter rose in a second."""
     delays = {kind: [] for kind in EXPERIMENTS}
     with (
@@ -58,18 +59,31 @@ def measure(worker, pids, probes):
         Tail(worker.address, f"{worker.name}.decisions") as decisions,
     ):
         for experiment in EXPERIMENTS.values():
-            for number in range(WARM_UP_PROBES + probes):
+            for number in range(warm_up + probes):
                 event = {"experiment": experiment, "impression_id": f"probe-{number}"}
                 writer.send(LIVE.topics[0], event | {"arm": "probe"})
         writer.flush()
-        for number in range(WARM_UP_PROBES + probes):
-            if number == WARM_UP_PROBES:
+        for number in range(warm_up + probes):
+            if number == warm_up:
                 before = meters(worker, pids)
             for kind, experiment in EXPERIMENTS.items():
                 pause(decisions)
                 delays[kind].append(probe(writer, decisions, experiment, number))
     seconds, *used = meters(worker, pids) - before
-    return {kind: np.array(each[WARM_UP_PROBES:]) for kind, each in delays.items()}, used / seconds
+    return {kind: np.array(each[warm_up:]) for kind, each in delays.items()}, used / seconds
+
+
+@contextmanager
+def steady_traffic(rig, worker, rate):
+    worker.wait_ready()
+    command = [sys.executable, "-m", "tests.benchmarks.load", rig.address, str(rate)]
+    load = Child(command, rig.broker.data_dir / "load.log", cwd=ROOT)
+    try:
+        worker.wait_decision(EXPERIMENTS["busy"])
+        yield load
+        assert load.running, load.output()
+    finally:
+        load.kill()
 
 
 def main():
@@ -80,15 +94,12 @@ def main():
 
     with open_rig() as rig:
         LIVE.create_topics(rig.address)
-        with Ours().start(rig.address, LIVE, "latency") as worker:
-            worker.wait_ready()
-            command = [sys.executable, "-m", "tests.benchmarks.load", rig.address, str(args.rate)]
-            load = Child(command, rig.broker.data_dir / "load.log", cwd=ROOT)
-            worker.wait_decision(EXPERIMENTS["busy"])
+        with (
+            Ours().start(rig.address, LIVE, "latency") as worker,
+            steady_traffic(rig, worker, args.rate) as load,
+        ):
             pids = {"worker": worker.pid, "broker": rig.broker.pid, "load": load.pid}
             delays, (rate, *cores) = measure(worker, pids.values(), args.probes)
-            assert load.running, load.output()
-            load.kill()
 
     rows = [
         [kind, since, *(f"{ms:.1f}" for ms in np.percentile(column, [50, 90, 99, 100]))]

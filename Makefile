@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-stack test-slow lint soak bench
+.PHONY: demo test test-stack test-slow test-cuts lint soak bench
 
 demo: .venv/sim.installed
 	$(BIN)/ucb-sim demo $(ARGS)
@@ -14,6 +14,9 @@ test-stack: .venv/stack.installed
 
 test-slow: .venv/dev.installed
 	$(BIN)/pytest -m slow $(ARGS)
+
+test-cuts: .venv/dev.installed
+	$(BIN)/pytest -m cuts tests/faults $(ARGS)
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .

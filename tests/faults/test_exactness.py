@@ -16,7 +16,7 @@ from consumer.worker.ingest.packer import Packer
 from consumer.worker.ingest.stage import Ingest
 from consumer.worker.ingest.task import IngestTask
 from tests.faults.harness.cuts import Cut, fails_without
-from tests.faults.harness.invariants import drops, finish, published
+from tests.faults.harness.invariants import MISCOUNT, drops, finish, published
 from tests.faults.harness.memory_cluster import Fate
 from tests.faults.harness.world import LAYOUT, World
 from tests.support.recount import START_MS, Event, recount, traffic
@@ -40,10 +40,16 @@ def shown(count, experiment="banner"):
 
 @fails_without(
     committing_only_what_is_acknowledged=Cut(
-        IngestTask.checkpoint, "self._packer.flush()", "self._commit(); self._packer.flush()"
+        IngestTask.checkpoint,
+        "self._packer.flush()",
+        "self._commit(); self._packer.flush()",
+        fails_with=MISCOUNT,
     ),
     seeking_back_after_a_failure=Cut(
-        IngestTask.__init__, "member.seek(", "partition in member._positions or member.seek("
+        IngestTask.__init__,
+        "member.seek(",
+        "partition in member._positions or member.seek(",
+        fails_with=MISCOUNT,
     ),
 )
 def test_a_lost_send_is_read_again():
@@ -57,7 +63,10 @@ def test_a_lost_send_is_read_again():
 
 @fails_without(
     starting_afresh_after_a_rebalance=Cut(
-        Ingest._step, "self._assigned, self._task = assigned, None", "self._assigned = assigned"
+        Ingest._step,
+        "self._assigned, self._task = assigned, None",
+        "self._assigned = assigned",
+        fails_with=MISCOUNT,
     )
 )
 def test_partitions_move_with_sends_in_flight():
@@ -76,7 +85,10 @@ def test_partitions_move_with_sends_in_flight():
 
 @fails_without(
     reporting_before_committing=Cut(
-        IngestTask.checkpoint, "if (progress :=", "self._commit()\n    if (progress :="
+        IngestTask.checkpoint,
+        "if has_moved :=",
+        "self._commit()\n    if has_moved :=",
+        fails_with="lost_to_retention",
     )
 )
 def test_input_deleted_after_it_was_committed_is_not_called_lost():
@@ -111,7 +123,12 @@ def test_what_retention_took_is_counted(offsets_expire):
 
 
 @fails_without(
-    putting_offsets_back=Cut(Inputs._committed, "self._commits = self", "self._commits |= self")
+    putting_offsets_back=Cut(
+        Inputs._committed,
+        "self._commits = self",
+        "self._commits |= self",
+        fails_with="were not put back",
+    )
 )
 def test_offsets_that_the_group_loses_are_committed_again():
     world = running()
@@ -119,7 +136,7 @@ def test_offsets_that_the_group_loses_are_committed_again():
     before = commits.copy()
     commits.clear()
     world.settle()
-    assert commits == before
+    assert commits == before, "the offsets were not put back"
 
 
 def test_a_change_of_fields_is_logged(caplog):
@@ -155,8 +172,12 @@ def test_a_rewind_does_not_go_before_a_late_start():
 
 
 @fails_without(
-    confirming_the_topic_after_a_fetch=Cut(Packer._pack, "self._confirm()", "pass"),
-    confirming_the_topic_after_a_truncation=Cut(IngestTask.read, "except StateError", "except ()"),
+    confirming_the_topic_after_a_fetch=Cut(
+        Packer._pack, "self._confirm()", "pass", fails_with=MISCOUNT
+    ),
+    confirming_the_topic_after_a_truncation=Cut(
+        IngestTask.read, "except StateError", "except ()", fails_with="Kafka has lost records"
+    ),
 )
 def test_a_topic_created_again_in_the_middle_of_a_step_is_a_new_source():
     for records, detects_truncation in (30, False), (3, False), (3, True):
@@ -190,7 +211,7 @@ def read_again_by(world, **settings):
         world.settle()
     except InputError as error:
         assert "ucb reset" in str(error)
-    assert published(world) == before
+    assert published(world) == before, "events were counted twice"
 
 
 @fails_without(
@@ -198,6 +219,7 @@ def read_again_by(world, **settings):
         bootstrap._check_charter,
         "(charter.default_experiment, settings.default_experiment)",
         "(0, 0)",
+        fails_with="counted twice",
     )
 )
 def test_a_change_of_default_experiment_counts_nothing_twice():
@@ -210,7 +232,12 @@ def test_a_change_of_default_experiment_counts_nothing_twice():
 
 
 @fails_without(
-    a_fixed_shard_count=Cut(bootstrap._check_charter, "(charter.shards, settings.shards)", "(0, 0)")
+    a_fixed_shard_count=Cut(
+        bootstrap._check_charter,
+        "(charter.shards, settings.shards)",
+        "(0, 0)",
+        fails_with="DID NOT RAISE",
+    )
 )
 def test_a_change_of_shard_count_is_refused():
     world = running()
@@ -221,7 +248,11 @@ def test_a_change_of_shard_count_is_refused():
         world.turn()
 
 
-@fails_without(a_fixed_hash=Cut(bootstrap._check_charter, "(charter.routing, ROUTING)", "(0, 0)"))
+@fails_without(
+    a_fixed_hash=Cut(
+        bootstrap._check_charter, "(charter.routing, ROUTING)", "(0, 0)", fails_with="DID NOT RAISE"
+    )
+)
 def test_a_change_of_routing_hash_is_refused():
     world = running()
     world.start()
@@ -229,7 +260,11 @@ def test_a_change_of_routing_hash_is_refused():
         world.turn()
 
 
-@fails_without(publishing_again=Cut(Publisher.audit, "version < sent.version", "False"))
+@fails_without(
+    publishing_again=Cut(
+        Publisher.audit, "version < sent.version", "False", fails_with="stale decision stands"
+    )
+)
 def test_compaction_does_not_keep_a_zombies_decision():
     world = World()
     world.start()
@@ -241,4 +276,4 @@ def test_compaction_does_not_keep_a_zombies_decision():
     log.compact()
     assert decisions.decode(log.history[-1].value).arms[0].impressions == 5
     world.settle()
-    assert published(world) == {"banner": {"a": (10, 0, 0)}}
+    assert published(world) == {"banner": {"a": (10, 0, 0)}}, "the stale decision stands"

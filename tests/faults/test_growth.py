@@ -35,8 +35,18 @@ def steady(windows):
 
 
 @fails_without(
-    snapshots=Cut(OwnedShard.wants_snapshot, "self.live", "False"),
-    trimming_snapshots=Cut(SnapshotStore.save, "self._snapshots, keep_from", "self._snapshots, 0"),
+    snapshots=Cut(
+        OwnedShard.wants_snapshot,
+        "since_s >= interval_s",
+        "False",
+        fails_with="journal kept growing",
+    ),
+    trimming_snapshots=Cut(
+        SnapshotStore.save,
+        "self._snapshots, keep_from",
+        "self._snapshots, 0",
+        fails_with="snapshots kept growing",
+    ),
 )
 def test_entries_journal_and_snapshots_stop_growing():
     sizes = [
@@ -47,8 +57,9 @@ def test_entries_journal_and_snapshots_stop_growing():
         )
         for world in steady(60)
     ]
-    for series in zip(*sizes, strict=True):
-        assert 0 < max(series[80:]) < 1.5 * max(series[:40])
+    kept = "entries", "journal", "snapshots"
+    for what, series in zip(kept, zip(*sizes, strict=True), strict=True):
+        assert 0 < max(series[80:]) < 1.5 * max(series[:40]), f"{what} kept growing"
 
 
 def test_the_heap_stops_growing():
@@ -95,10 +106,16 @@ def flood(world, shards, turns):
 
 @fails_without(
     sharing=Cut(
-        ControlWriter._limit, "self._rules.max_pending, others", "self._rules.max_pending, []"
+        ControlWriter._limit,
+        "self._rules.max_pending, others",
+        "self._rules.max_pending, []",
+        fails_with="no room was given up",
     ),
     sharing_between_workers=Cut(
-        ControlWriter.maintain, "self._cluster.commits(self._group) | ", ""
+        ControlWriter.maintain,
+        "self._cluster.commits(self._group) | ",
+        "",
+        fails_with="no room was given up",
     ),
 )
 def test_max_pending_is_shared_over_shards_and_workers():
@@ -106,7 +123,7 @@ def test_max_pending_is_shared_over_shards_and_workers():
     world.kafka.assign = lambda at, members: members[at.partition % len(members)]
     world.start(), world.start()
     assert flood(world, [0], 30) == [2_000, 0, 0, 0]
-    assert flood(world, [1], 3) == [1_700, 300, 0, 0]
+    assert flood(world, [1], 3) == [1_700, 300, 0, 0], "no room was given up"
     assert flood(world, [0, 1], 30) == [1_000, 1_000, 0, 0]
     assert flood(world, range(SHARDS), 30) == [500] * SHARDS
 

@@ -13,7 +13,7 @@ from consumer.core.records import End
 from consumer.errors import StateError
 from consumer.kafka.port import Partition, UnavailableError
 from consumer.stored import blocks, decisions, snapshot
-from consumer.stored.envelope import Envelope
+from consumer.stored.envelope import _HEADER, Envelope, checksum
 from consumer.topics import shard_of
 from consumer.worker.decide.recovery import SnapshotStore
 from consumer.worker.decide.stage import Decide
@@ -54,7 +54,9 @@ def complete(task):
 
 
 @fails_without(
-    reading_back=Cut(SnapshotStore.save, "if not any(", "if False and not any("),
+    reading_back=Cut(
+        SnapshotStore.save, "if not any(", "if False and not any(", fails_with="snapshot .*reaches"
+    ),
 )
 def test_the_journal_is_kept_until_its_snapshot_has_been_read_back():
     world, cluster, store = bare_store()
@@ -73,9 +75,13 @@ TRIMMING_TOO_FAR = {
         SnapshotStore.save,
         "attempts if attempt.offset",
         "attempts if attempt.complete and attempt.offset",
+        fails_with="snapshot .*reaches",
     ),
     "sparing_later_snapshots": Cut(
-        SnapshotStore.save, "if attempt.offset >= offset)", "if attempt.offset == offset)"
+        SnapshotStore.save,
+        "if attempt.offset >= offset)",
+        "if attempt.offset == offset)",
+        fails_with="snapshot .*reaches",
     ),
 }
 
@@ -127,6 +133,7 @@ def race(rng):
         Decide._restore_again,
         "member.drop(partition)",
         "member.seek(partition, self._cluster.offsets([partition], 'start')[partition]); continue",
+        fails_with="was published, and the journal gives",
     )
 )
 def test_a_worker_that_wakes_behind_a_trim_restores_again():
@@ -148,11 +155,16 @@ def assert_stops_and_writes_nothing(world, message):
     with pytest.raises(StateError, match=message):
         for _ in range(20):
             world.turn()
-    assert world.kafka.writes == writes
+    assert world.kafka.writes == writes, "it wrote before it stopped"
 
 
 @fails_without(
-    stopping=Cut(SnapshotStore.restore, "if offset < start:", "offset = start\n    if False:")
+    stopping=Cut(
+        SnapshotStore.restore,
+        "if offset < start:",
+        "offset = start\n    if False:",
+        fails_with="DID NOT RAISE",
+    )
 )
 def test_a_journal_that_no_snapshot_reaches_stops_the_worker():
     world = trimmed_world()
@@ -169,15 +181,21 @@ def test_a_journal_that_ends_before_its_snapshot_stops_the_worker():
 
 
 def from_a_later_release(record):
-    return record[:4] + b"\x03" + record[5:]
+    """Whole, and with a body that this release could read: only its version tells."""
+    body = record[_HEADER.size :]
+    return _HEADER.pack(record[:4], 3, checksum(3, body)) + body
 
 
-VERSION_CHECK = Cut(Envelope.open, "not 1 <= version <= VERSION", "False")
+VERSION_CHECK = Cut(
+    Envelope.open, "not 1 <= version <= VERSION", "False", fails_with="DID NOT RAISE"
+)
 
 
 @fails_without(
     the_version_check=VERSION_CHECK,
-    reading_before_writing=Cut(Worker.step_ingest, " and self.decide.started", ""),
+    reading_before_writing=Cut(
+        Worker.step_ingest, " and self.decide.started", "", fails_with="wrote before it stopped"
+    ),
 )
 def test_a_journal_of_an_unknown_format_stops_the_worker():
     world = trimmed_world()
@@ -203,6 +221,41 @@ def test_a_journal_created_again_stops_the_worker():
     with pytest.raises(StateError, match="was deleted and created again"):
         world.settle()
     assert world.kafka.log(JOURNAL).end == 0
+
+
+@pytest.mark.parametrize("turns", [1, 30], ids=["restoring", "live"])
+def test_a_deleted_journal_stops_the_worker(turns):
+    world = trimmed_world()
+    world.living[0].stop()
+    world.start()
+    for _ in range(turns):
+        world.turn()
+    assert world.living[0].worker.decide.started == (turns > 1)
+    world.kafka.delete(LAYOUT.journal)
+    with pytest.raises(StateError, match=r"ucb\.journal was deleted, and the counts"):
+        world.settle()
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_live_workers_replace_deleted_snapshots_from_memory(seed, caplog):
+    world = World(seed)
+    world.now_ms = EVENTS[-1].time_ms
+    world.kafka.assign = lambda at, members: members[at.partition % len(members)]
+    world.start(), world.start()
+    world.produce(EVENTS[:300])
+    world.settle()
+    assert all(log.start for log in world.logs(LAYOUT.journal))
+    world.produce(EVENTS[300 : 300 + 120 * seed])
+    for _ in range(seed):  # so that some snapshots are under way
+        world.turn()
+    world.kafka.delete(LAYOUT.snapshots)
+    world.settle()
+    assert caplog.text.count("ucb.snapshots was deleted, and has been created again") == 1
+    check_restorable(world)
+    for process in world.living:
+        process.kill()
+    world.start()
+    finish(world)
 
 
 def test_counts_are_exact_where_nothing_may_be_trimmed():

@@ -6,18 +6,30 @@ from consumer.core.sources import Sources
 from consumer.worker.ingest.outbox import Outbox
 from consumer.worker.ingest.task import IngestTask
 from tests.faults.harness.cuts import Cut, fails_without
+from tests.faults.harness.invariants import MISCOUNT
 from tests.faults.harness.mishaps import MISHAPS
 from tests.faults.harness.storm import Storm
 
 SEEDS = 250
+# Which check meets it first depends on the kind of record that the seed happens to strike.
+LOST_OR_DOUBLED = f"{MISCOUNT}|events vanished|and a recount has|dead letters are missing"
 
 
 @fails_without(
-    offset_marks=Cut(Sources.new_events, "if not repeated:", "if True:"),
-    skip_marks=Cut(Sources.new_skips, "end - max(first, mark)", "count"),
-    waiting_for_acknowledgements=Cut(Outbox._wait, "receipt.offset()", "pass"),
+    offset_marks=Cut(
+        Sources.new_events, "if not repeated:", "if True:", fails_with=LOST_OR_DOUBLED
+    ),
+    skip_marks=Cut(
+        Sources.new_skips, "end - max(first, mark)", "count", fails_with="dropped .* a recount has"
+    ),
+    waiting_for_acknowledgements=Cut(
+        Outbox._wait, "receipt.offset()", "pass", fails_with=LOST_OR_DOUBLED
+    ),
     committing_last=Cut(
-        IngestTask.checkpoint, "self._packer.flush()", "self._commit(); self._packer.flush()"
+        IngestTask.checkpoint,
+        "self._packer.flush()",
+        "self._commit(); self._packer.flush()",
+        fails_with=LOST_OR_DOUBLED,
     ),
 )
 def test_the_invariants_hold_through_every_fault():

@@ -11,7 +11,7 @@ from consumer.kafka.port import Partition
 from consumer.worker.ingest.cursor import Cursor
 from consumer.worker.ingest.inputs import Inputs
 from tests.faults.harness.cuts import Cut, fails_without
-from tests.faults.harness.invariants import finish, owned_shards, published
+from tests.faults.harness.invariants import MISCOUNT, finish, owned_shards, published
 from tests.faults.harness.world import World
 from tests.support.recount import HOUR_MS, START_MS, WINDOW_MS, YEAR_2099_MS, Event, traffic
 from tests.support.shards import RULES
@@ -77,8 +77,10 @@ def test_one_side_of_a_backlog_is_read_whole_before_the_other(last):
 
 
 @fails_without(
-    pausing=Cut(Inputs.too_far_ahead, "if not times_ms:", "if True:"),
-    pausing_for_other_workers=Cut(Inputs.too_far_ahead, "self._all.items()", "self.own.items()"),
+    pausing=Cut(Inputs.too_far_ahead, "if not times_ms:", "if True:", fails_with=MISCOUNT),
+    pausing_for_other_workers=Cut(
+        Inputs.too_far_ahead, "self._all.items()", "self.own.items()", fails_with=MISCOUNT
+    ),
 )
 def test_a_backlog_fits_in_memory_when_a_slow_worker_has_the_clicks():
     world = with_backlog(HOURS, rules=structs.replace(RULES, max_pending=1_500))
@@ -98,25 +100,30 @@ def test_impressions_and_clicks_are_read_live_by_different_workers():
     assert sorted(map(sorted, sides)) == [["clicks"], ["impressions"]]
 
 
-@fails_without(raising_quiet_partitions=Cut(Inputs.refresh, "self._raise_quiet(now_s)", "pass"))
+@fails_without(
+    raising_quiet_partitions=Cut(
+        Inputs.refresh, "self._raise_quiet(now_s)", "pass", fails_with="stream time was held"
+    )
+)
 def test_an_empty_or_quiet_partition_does_not_hold_stream_time():
     for early in 0, 300:
         world = started()
         world.play(MINUTES[:early])
         world.play(MINUTES[early:2_000], among=all_but(world, SPARE))
-        assert pending(world) < 600
+        assert pending(world) < 600, "stream time was held"
         world.play(MINUTES[2_000:])
         finish(world)
 
 
 @fails_without(
     reading_to_the_end_first=Cut(
-        Inputs._raise_quiet, "self._offset(partition) >= target.end", "True"
+        Inputs._raise_quiet, "self._offset(partition) >= target.end", "True", fails_with=MISCOUNT
     ),
     asking_for_the_end_afresh=Cut(
         Inputs._raise_quiet,
         'self._cluster.offsets(self.own, "end")',
         "{at: self._ends.get(at, 0) for at in self.own}",
+        fails_with=MISCOUNT,
     ),
 )
 def test_a_partition_that_was_caught_up_before_an_outage_holds_stream_time():
@@ -132,7 +139,9 @@ def test_a_partition_that_was_caught_up_before_an_outage_holds_stream_time():
     finish(world)
 
 
-@fails_without(the_high_watermark=Cut(Inputs._raise_quiet, '"end"', '"stable"'))
+@fails_without(
+    the_high_watermark=Cut(Inputs._raise_quiet, '"end"', '"stable"', fails_with=MISCOUNT)
+)
 def test_an_open_transaction_holds_stream_time():
     world = started()
     world.kafka.log(SPARE).begin()
@@ -142,8 +151,12 @@ def test_an_open_transaction_holds_stream_time():
 
 
 @fails_without(
-    waiting_for_the_silent_side=Cut(Sources.stream_time, "slowest(awaited", "leading(awaited"),
-    exempting_silent_partitions=Cut(Inputs.too_far_ahead, " if self._behind(at)", ""),
+    waiting_for_the_silent_side=Cut(
+        Sources.stream_time, "slowest(awaited", "leading(awaited", fails_with=MISCOUNT
+    ),
+    exempting_silent_partitions=Cut(
+        Inputs.too_far_ahead, " if self._behind(at)", "", fails_with="live side was paused"
+    ),
 )
 def test_one_sides_producer_is_down_for_many_windows():
     for down in False, True:
@@ -151,7 +164,9 @@ def test_one_sides_producer_is_down_for_many_windows():
         world.play(MINUTES[:300])
         world.play([event for event in MINUTES[300:] if event.click != down])
         world.settle()
-        assert world.living[0].worker.view().records_read == len(world.events)
+        assert world.living[0].worker.view().records_read == len(world.events), (
+            "the live side was paused"
+        )
         world.play([event for event in MINUTES[300:] if event.click == down])
         finish(world)
 
@@ -167,7 +182,9 @@ def test_clicks_that_come_windows_behind_the_rest_of_their_side_are_dropped_by_n
     finish(world)
 
 
-@fails_without(listing_every_partition=Cut(Inputs.progress, "self._all", "self.own"))
+@fails_without(
+    listing_every_partition=Cut(Inputs.progress, "self._all", "self.own", fails_with=MISCOUNT)
+)
 def test_a_partition_that_nobody_has_reported_holds_stream_time():
     world = with_backlog(MINUTES)
     world.portion = lambda at, available: available
@@ -180,7 +197,9 @@ def test_a_partition_that_nobody_has_reported_holds_stream_time():
     finish(world)
 
 
-@fails_without(retiring=Cut(Sources.report, "RETIRE_AFTER_MS", "10**15"))
+@fails_without(
+    retiring=Cut(Sources.report, "RETIRE_AFTER_MS", "10**15", fails_with="entries never expired")
+)
 def test_a_topic_that_is_no_longer_read_stops_holding_stream_time():
     world = started(
         click_topics=("clicks", "old"), inputs={"impressions": 2, "clicks": 1, "old": 1}
@@ -220,11 +239,12 @@ def test_wild_times_change_no_count(time_ms, burst, small_scale):
 
 
 @fails_without(
-    ignoring_the_future=Cut(progress._add, "now_ms + grace_ms", "1 << 62"),
+    ignoring_the_future=Cut(progress._add, "now_ms + grace_ms", "1 << 62", fails_with=MISCOUNT),
     counting_it_at_the_partitions_progress=Cut(
         progress._add,
         "_median_of_three(rings[side], count, 1) if count else first_sane_ms",
         "now_ms",
+        fails_with=MISCOUNT,
     ),
 )
 def test_a_burst_from_the_future_joins_events_with_true_times():
@@ -250,7 +270,10 @@ def count_as_a_backlog(events, **settings):
 
 
 OUTVOTING = Cut(
-    progress.RecentTimes.watermark, "int(votes[voters // _OUTVOTED])", "int(votes.max())"
+    progress.RecentTimes.watermark,
+    "int(votes[voters // _OUTVOTED])",
+    "int(votes.max())",
+    fails_with=MISCOUNT,
 )
 
 
@@ -291,6 +314,7 @@ def play_with_a_laggard(world, click, laggards):
         Inputs._raise_quiet,
         "leaders[partition.topic]",
         "leaders['impressions'] | leaders['clicks']",
+        fails_with=MISCOUNT,
     )
 )
 def test_a_topic_that_runs_two_hours_behind_loses_nothing():
@@ -301,7 +325,11 @@ def test_a_topic_that_runs_two_hours_behind_loses_nothing():
         finish(world)
 
 
-@fails_without(raising_only_the_quiet=Cut(Cursor.catch_up, "self.times.is_quiet(side)", "True"))
+@fails_without(
+    raising_only_the_quiet=Cut(
+        Cursor.catch_up, "self.times.is_quiet(side)", "True", fails_with=MISCOUNT
+    )
+)
 def test_a_partition_that_falls_behind_its_topic_loses_nothing():
     world = started(inputs={"impressions": 2, "clicks": 1})
     behind, other, clicks = *world.kafka.partitions("impressions"), Partition("clicks", 0)

@@ -1,8 +1,14 @@
-"""Proves that a test can fail, by running it again with one rule cut out of the product."""
+"""Proves that a test can fail, by running it again with one rule cut out of the product.
+
+A cut rewrites source text, so harmless edits break it. The cuts therefore run apart from the other
+tests, as `make test-cuts`. Each states how its test must fail: any other failure would show only
+that the cut has broken the program.
+"""
 
 import __future__
 
 import inspect
+import re
 import sys
 import textwrap
 from contextlib import ExitStack, contextmanager
@@ -13,15 +19,14 @@ from unittest.mock import patch
 import numba
 import pytest
 
-from consumer.errors import StateError
-
 
 class Cut(NamedTuple):
-    """In the source of `function`, `old` becomes `new`."""
+    """In the source of `function`, `old` becomes `new`. The test's error matches `fails_with`."""
 
     function: object
     old: str
     new: str
+    fails_with: str
 
     @contextmanager
     def made(self):
@@ -44,14 +49,20 @@ def fails_without(**rules):
     """The test runs as the product is, and then must fail once for each of these `Cut`s."""
 
     def decorate(test):
-        @pytest.mark.parametrize(
-            "cut", [None, *rules.values()], ids=["whole", *(f"without_{rule}" for rule in rules)]
-        )
+        cuts = [
+            pytest.param(cut, id=f"without_{rule}", marks=pytest.mark.cuts)
+            for rule, cut in rules.items()
+        ]
+
+        @pytest.mark.parametrize("cut", [pytest.param(None, id="whole"), *cuts])
         def run(cut):
             if cut is None:
                 return test()
-            with cut.made(), pytest.raises((AssertionError, StateError, pytest.fail.Exception)):
-                return test()
+            with cut.made(), pytest.raises((Exception, pytest.fail.Exception)) as raised:
+                test()
+            error = f"{raised.typename}: {raised.value}"
+            assert re.search(cut.fails_with, error), f"it failed for another reason: {error:.300}"
+            return None
 
         return run
 

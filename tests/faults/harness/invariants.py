@@ -15,6 +15,7 @@ from tests.support.shards import stored
 # Operators declare, end and delete this one. It has only impressions without ids, so that the
 # order of the journal alone says what it should hold.
 MANAGED = "managed"
+MISCOUNT = "the last decisions differ from a recount"
 
 
 def finish(world):
@@ -51,7 +52,7 @@ def check(world):
     found = published(world)
     true = {name: arms for name, arms in totals.items() if arms or name == MANAGED}
     wrong = {n: (found.get(n), true.get(n)) for n in found | true if found.get(n) != true.get(n)}
-    assert not wrong, f"the last decisions differ from a recount: {wrong}"
+    assert not wrong, f"{MISCOUNT}: {wrong}"
     assert not any(shard.join.pending for shard in owned.values()), "entries never expired"
     assert drops(world) == +dropped, f"dropped {drops(world)}, and a recount has {+dropped}"
     letters = {record.value for record in world.logs(LAYOUT.dead_letters)[0].history}

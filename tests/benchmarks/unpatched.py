@@ -1,6 +1,7 @@
 """`ucb`, with one patch to kafka-python turned off: `unpatched PATCH run`."""
 
 import sys
+import time
 
 import numpy as np
 from kafka.net.selector import NetworkSelector
@@ -11,15 +12,22 @@ from consumer.kafka.internals import fetching, frames
 from consumer.kafka.internals.manager import LastingManager
 from consumer.kafka.internals.sockets import BulkReadingManager
 from consumer.kafka.port import Chunk
-from consumer.kafka.reader import KafkaReader
+from consumer.kafka.reader import ALL_RECORDS
 from consumer.kafka.records.framing import CHUNK_RECORDS
 from consumer.kafka.writer import Producer
 
 
 def own_thread():
+    def fetch(consumer, timeout_s):
+        """The library's `poll`, less the group's upkeep, as in the patched one."""
+        records, is_idle = consumer._fetcher.fetch_records(ALL_RECORDS, timeout_ms=1000 * timeout_s)
+        if is_idle:
+            time.sleep(min(timeout_s, 0.1))
+        return records
+
     NetworkSelector.hand_over = lambda loop: None
     tuned.EventLoop, tuned.SteppedProducer = NetworkSelector, Producer
-    fetching.TunedReader._fetch = KafkaReader._fetch
+    fetching.fetch = fetch
 
 
 def bulk_reads():

@@ -11,18 +11,21 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+from consumer import Admin
 from producer_sim.broker import cluster
-from tests.faults.soaking import verifier
+from tests.faults.soaking import shop, verifier
 from tests.faults.soaking.faults import ROUND
 from tests.faults.soaking.load import GRACE_MS, PARTITIONS, WINDOW_MS, Load
 from tests.faults.soaking.site import Site
 from tests.support.producing import create_topics
-from tests.support.workers import Decisions, Worker, counts
+from tests.support.recount import totals_of, without_zeros
+from tests.support.workers import Decisions, Worker
 
 NAME = "soak"
 IMPRESSION_TOPICS = f"{NAME}.impressions", f"{NAME}.late-impressions"
 SETTINGS = {
-    "impression_topics": ",".join(IMPRESSION_TOPICS),
+    "impression_topics": ",".join([*IMPRESSION_TOPICS, f"{NAME}.visits"]),
+    "goals": shop.goals_variable(f"{NAME}.orders"),
     "fields_time": "time",
     "decision_interval": "500ms",  # or the verifier would have millions of decisions to compare
     "window": f"{WINDOW_MS}ms",
@@ -45,6 +48,7 @@ def soak(folder, faults, *, least_faults, least_events, events_per_second, seed=
     rng, landed, faults_with_trims = random.Random(seed), Counter(), 0
     with _site(folder) as site, ThreadPoolExecutor(1) as pool:
         load = Load(site.address, NAME, events_per_second, seed)
+        Admin(site.address, name=NAME).apply(load.shop.tables())
         loading = pool.submit(load.run)
         try:
             _settle(site)
@@ -66,6 +70,7 @@ def soak(folder, faults, *, least_faults, least_events, events_per_second, seed=
         truth = verifier.recount(
             site.address, IMPRESSION_TOPICS, f"{NAME}.clicks", WINDOW_MS, GRACE_MS
         )
+        truth = verifier.with_shop(truth, site.address, NAME, load.shop.setups, WINDOW_MS, GRACE_MS)
         assert truth.records >= load.sent, "Kafka lost events that it had acknowledged"
         _await_truth(site, truth)
         decisions = verifier.check_history(site.address, NAME)
@@ -85,7 +90,10 @@ def _site(folder):
             stack.callback(lambda w=worker, path=path: path.write_text(w.log))
             site.workers.append(worker)
         site.wait("the workers' topics", lambda: site.leader(f"{NAME}.journal", 0))
-        create_topics(site.address, {f"{NAME}.{t}": count for t, count in PARTITIONS.items()})
+        create_topics(
+            site.address,
+            {f"{NAME}.{t}": count for t, count in (PARTITIONS | shop.PARTITIONS).items()},
+        )
         yield site
 
 
@@ -103,9 +111,14 @@ def _await_truth(site, truth):
     with Decisions(site.address, NAME) as decisions:
 
         def published():
-            return {name: counts(decision) for name, decision in decisions.latest().items()}
+            return without_zeros(totals_of(decisions.latest()))
 
-        for found, true in (published, truth.counts), (site.dropped, truth.dropped):
+        def dropped():
+            return verifier.drops_of(decisions.latest()) | {
+                "malformed": site.dropped()["malformed"]
+            }
+
+        for found, true in (published, truth.counts), (dropped, truth.dropped):
             try:
                 site.wait("the true counts", lambda found=found, true=true: found() == true)
             except AssertionError as error:
@@ -115,6 +128,9 @@ def _await_truth(site, truth):
                 for key in wrong[:10]:
                     error.add_note(f"{key!r}: found {last.get(key)}, true {true.get(key)}")
                 raise
+    # A counter cannot show that a drop was taken back, so the metrics may be a little higher.
+    shown = site.dropped()
+    assert all(shown[r] >= n for r, n in truth.dropped.items() if r != "switched_arm"), shown
 
 
 def _until_interrupted(rng):
@@ -154,8 +170,9 @@ def main():
             events_per_second=args.rate,
             seed=args.seed,
         )
-    pairs = [pair for arms in outcome.truth.counts.values() for pair in arms.values()]
-    impressions, clicks = map(sum, zip(*pairs, strict=True))
+    maximised = [arms for name, arms in outcome.truth.counts.items() if isinstance(name, str)]
+    totals = [total for arms in maximised for total in arms.values()]
+    impressions, clicks, _ = map(sum, zip(*totals, strict=True))
     print(f"Exact, after {time.monotonic() - began_s:.0f} s.")
     print(f"{outcome.truth.records:,} records: {impressions:,} impressions, {clicks:,} clicks")
     print(f"dropped: {outcome.truth.dropped}")

@@ -14,5 +14,6 @@ def test_a_short_soak_is_exact(tmp_path):
     )
     assert outcome.faults_with_trims > 0
     reasons = {"malformed", "duplicate_impression", "duplicate_click", "unjoined_click"}
+    reasons |= {"switched_arm", "no_unit", "unwatched_goal"}
     assert {reason for reason, count in outcome.truth.dropped.items() if count} == reasons
     assert not any("Traceback" in log for log in outcome.logs)

@@ -2,6 +2,8 @@
 
 from collections import Counter, defaultdict
 
+import msgpack
+
 from consumer.core.experiment import Rules
 from consumer.core.records import Block, Declare, Delete, End
 from consumer.core.shard import Shard
@@ -9,8 +11,8 @@ from consumer.stored import blocks, decisions, snapshot
 from consumer.worker.decide.recovery import SnapshotStore
 from tests.faults.harness.memory_cluster import MemoryCluster
 from tests.faults.harness.world import LAYOUT
-from tests.support.recount import WINDOW_MS, YEAR_2099_MS, Event, recount
-from tests.support.shards import stored
+from tests.support.recount import WINDOW_MS, YEAR_2099_MS, Event, recount, totals_of, without_zeros
+from tests.support.shards import exact_drops, stored
 
 # Operators declare, end and delete this one. It has only impressions without ids, so that the
 # order of the journal alone says what it should hold.
@@ -25,10 +27,11 @@ def finish(world):
     # Twice, since a stale event is held from the time of whatever is read beside it.
     for closing_ms in last_ms + 2 * WINDOW_MS, last_ms + 4 * WINDOW_MS:
         world.now_ms = max(world.now_ms, closing_ms)
-        sides = world.settings.impression_topics, world.settings.click_topics
         for partition in world.inputs:
-            for click in (bool(side) for side in (0, 1) if partition.topic in sides[side]):
-                world.produce([Event(click, "closing", "a", None, closing_ms)] * 3, [partition])
+            for side in world.settings.sides_of(partition.topic):
+                closing = Event(side > 0, "closing", "a", None, closing_ms)
+                closing = closing._replace(goal=world.settings.sides[side])
+                world.produce([closing] * 3, [partition])
         world.settle()
     check(world)
 
@@ -43,7 +46,8 @@ def check(world):
         restored = _restore(world, number, commands)
         assert stored(restored) == stored(unbroken), "a restored shard is not its journal's"
 
-    totals, dropped = recount([event for event in world.events if event.experiment != MANAGED])
+    unmanaged = [event for event in world.events if event.experiment != MANAGED]
+    totals, dropped = recount(unmanaged, setups=world.setups)
     dropped += world.others
     managed, dropped["ended_experiment"], seen = _follow_managed(journals)
     assert seen == sum(event.experiment == MANAGED for event in world.events), "events vanished"
@@ -51,10 +55,16 @@ def check(world):
         totals[MANAGED] = {arm: (count, 0, 0.0) for arm, count in managed.items()}
     found = published(world)
     true = {name: arms for name, arms in totals.items() if arms or name == MANAGED}
+    for name, setup in world.setups.items():
+        true = {name: {}, **{(name, goal): {} for goal in setup.goals[1:]}} | true
     wrong = {n: (found.get(n), true.get(n)) for n in found | true if found.get(n) != true.get(n)}
     assert not wrong, f"{MISCOUNT}: {wrong}"
     assert not any(shard.join.pending for shard in owned.values()), "entries never expired"
-    assert drops(world) == +dropped, f"dropped {drops(world)}, and a recount has {+dropped}"
+    exact, shown = exact_drops(owned.values()), drops(world)
+    assert exact == +dropped, f"dropped {exact}, and a recount has {+dropped}"
+    # Where units are counted again, a drop may be taken back, which a counter cannot show.
+    del exact["switched_arm"]
+    assert shown >= exact if world.setups else shown == exact, f"the metrics have {shown}"
     letters = {record.value for record in world.logs(LAYOUT.dead_letters)[0].history}
     assert letters == world.bad_values, "dead letters are missing"
 
@@ -79,15 +89,7 @@ def owned_shards(world):
 def published(world):
     """The totals in each experiment's last record, which is the one that compaction keeps."""
     last = {r.key: r.value for log in world.logs(LAYOUT.decisions) for r in log.history}
-    return {
-        key.decode(): {
-            arm.arm: (arm.impressions, arm.clicks, arm.reward)
-            for arm in decisions.decode(value).arms
-            if arm.impressions or arm.clicks
-        }
-        for key, value in last.items()
-        if value
-    }
+    return without_zeros(totals_of({k.decode(): msgpack.unpackb(v) for k, v in last.items() if v}))
 
 
 def drops(world):
@@ -135,6 +137,8 @@ def _follow_managed(journals):
     """Its impressions by arm (None if it is gone), how many came after its end, and in all."""
     arms, ended, too_late, seen = None, False, 0, set()
     for command in (command for commands in journals for command in commands):
+        if getattr(command, "experiment", MANAGED) != MANAGED:
+            continue
         match command:
             case Declare() if arms is None:
                 arms = Counter()

@@ -1,17 +1,20 @@
 """A world in which a seed chooses the traffic, the order of all steps, and the faults."""
 
+import random
 from collections import Counter, deque
 from unittest.mock import patch
 
 from msgspec import structs
 
 from consumer.kafka.port import UnavailableError
+from consumer.settings.paths import Goal
 from tests.faults.harness.invariants import MANAGED, check_restorable, finish
 from tests.faults.harness.memory_cluster import Fate
 from tests.faults.harness.mishaps import MISHAPS
 from tests.faults.harness.world import LAYOUT, STAGES, World, at_small_scale
-from tests.support.recount import GRACE_MS, HOUR_MS, START_MS, WINDOW_MS, Event, traffic
+from tests.support.recount import GRACE_MS, HOUR_MS, SIDES, START_MS, WINDOW_MS, Event, traffic
 from tests.support.shards import RULES
+from tests.support.shopping import Shop
 
 TICKS = 24
 LAGGING = "lagging"  # a topic whose events come many ticks after their time
@@ -41,7 +44,7 @@ class Storm(World):
         super().__init__(seed, inputs={}, **self._choose_settings(seed))
         self.trace, self.struck = trace, Counter()
         rng = self.rng
-        for topic in sorted({*self.settings.impression_topics, *self.settings.click_topics}):
+        for topic in sorted(self.settings.input_topics):
             self.kafka.create(topic, rng.randint(1, 3))
         self._unsent = traffic(
             seed,
@@ -50,6 +53,11 @@ class Storm(World):
             experiments=rng.choice([2, 2, 5, 40]),
             wrong_clocks=rng.choice([0, 0.02, 0.05]),
         )
+        self._undeclared = []
+        if self.settings.goals:
+            shop = Shop(seed)
+            self._unsent = shop.traffic(200, span_ms=5 * WINDOW_MS)
+            self.setups, self._undeclared = shop.setups, shop.declarations()
         self._held_back, self._lag_ticks = deque(), rng.choice([8, 14, TICKS])
         self._batch = len(self._unsent) // (TICKS - 4) + 1
         self.now_ms = max(event.time_ms for event in self._unsent) + GRACE_MS
@@ -71,6 +79,8 @@ class Storm(World):
             self.trace("the storm is over")
             self.stalled.clear()
             self._staff()
+            while not self._declare():
+                self.turn()
             self._send(self._unsent, lag_ticks=0)
             for log in map(self.kafka.log, self.inputs):
                 if log.transaction is not None:
@@ -128,7 +138,8 @@ class Storm(World):
             mishap = rng.choice(self._mishaps)
             if mishap(self) is not False:
                 self.note(mishap.__name__.replace("_", " "))
-        self._send_traffic()
+        if self._declare():
+            self._send_traffic()
         self._staff()
         steps = [(process, stage) for process in self.living for stage in STAGES]
         rng.shuffle(steps)
@@ -155,6 +166,12 @@ class Storm(World):
             rules = _OTHER_RULES if self.rng.random() < 0.2 else RULES
             self.start(rules=rules).skew_ms = self.rng.randint(-3_000, 3_000)
 
+    def _declare(self):
+        """Returns whether the traffic may start: it must find its experiments declared."""
+        while self._undeclared and LAYOUT.dead_letters in self.kafka.topics:
+            self.command(self._undeclared.pop())
+        return not self._undeclared
+
     def _send_traffic(self):
         rng, count = self.rng, self.rng.randrange(2 * self._batch)
         batch, self._unsent = self._unsent[:count], self._unsent[count:]
@@ -168,12 +185,11 @@ class Storm(World):
 
     def _send(self, events, lag_ticks):
         """A third of its side's events go by the lagging topic, if there is one."""
-        sides = self.settings.impression_topics, self.settings.click_topics
         prompt, late = [at for at in self.inputs if at.topic != LAGGING], []
         for event in events:
             if not _has_true_time(event):  # keyed by its phone, so that a burst stays together
                 self.produce([event], [at for at in prompt if at.partition == 0])
-            elif LAGGING in sides[event.click] and self.rng.random() < 1 / 3:
+            elif LAGGING in self.settings.topics_of(event.side) and self.rng.random() < 1 / 3:
                 late.append(event)
             else:
                 self.produce([event], prompt)
@@ -187,11 +203,25 @@ class Storm(World):
 
     @staticmethod
     def _choose_settings(seed):
+        layout = _LAYOUTS[seed % len(_LAYOUTS)]
         return {
             "shards": 1 + seed % 3,
             "snapshot_interval_ms": (0, 3_000, 10_000, 10_000, 60_000)[seed % 5],
-            **_LAYOUTS[seed % len(_LAYOUTS)],
+            **layout,
+            "goals": _goals(layout, random.Random(seed)) if seed % 4 >= 2 else {},
         }
+
+
+def _goals(layout, rng):
+    """Each has a topic of its own, or shares one with other events."""
+    prompt = ["orders", "orders", layout["impression_topics"][0], layout["click_topics"][0]]
+    return {
+        goal: Goal(
+            (rng.choice(prompt), *[LAGGING] * (rng.random() < 0.3)),
+            frozenset({goal.removesuffix("s")}),
+        )
+        for goal in SIDES[2:]
+    }
 
 
 def _has_true_time(event):

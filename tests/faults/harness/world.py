@@ -119,6 +119,7 @@ class World:
         self.processes, self.in_flight, self.stalled = [], [], set()
         # All that producers have sent: events, other records by reason, and those owed a letter.
         self.events, self.others, self.bad_values = [], Counter(), set()
+        self.setups = {}  # of the experiments that are declared to count other than by default
         self.detects_truncation = False
         self._traps = {}
         for topic, partitions in (INPUTS if inputs is None else inputs).items():
@@ -148,19 +149,20 @@ class World:
 
     @property
     def inputs(self):
-        names = {*self.settings.impression_topics, *self.settings.click_topics}
-        return self.kafka.partitions(*sorted(names))
+        return self.kafka.partitions(*sorted(self.settings.input_topics))
 
     def produce(self, events, among=None):
         """Each event goes to any partition of its side, or any that is `among` these."""
-        topics = self.settings.impression_topics, self.settings.click_topics
-        choices = [
-            [self.kafka.log(at) for at in among or self.inputs if at.topic in names]
-            for names in topics
-        ]
+        partitions = among or self.inputs
+        choices = {
+            side: [
+                self.kafka.log(at) for at in partitions if at.topic in self.settings.topics_of(side)
+            ]
+            for side in self.settings.sides
+        }
         for event in events:
-            fields = event.fields() | {"type": "click" if event.click else "impression"}
-            log = self.rng.choice(choices[event.click])
+            fields = event.fields() | {"type": event.side.removesuffix("s")}
+            log = self.rng.choice(choices[event.side])
             log.append(msgpack.packb(fields), time_ms=event.time_ms)
             self.events.append(event)
 

@@ -16,6 +16,7 @@ from consumer import UcbError
 from producer_sim.batches import Column, record_batches
 from producer_sim.sender import Sender
 from tests.faults.soaking.naming import Naming
+from tests.faults.soaking.shop import ShopLoad
 
 PARTITIONS = {"impressions": 6, "late-impressions": 2, "clicks": 4}
 WINDOW_MS, GRACE_MS = 10_000, 4_000
@@ -52,6 +53,7 @@ class Load:
         self._naming = Naming(self._random)
         self._lag_steps = self._random.integers(3, 7) * WINDOW_MS // STEP_MS
         self._due = defaultdict(list)
+        self.shop = ShopLoad(seed, START_MS, self._per_step // 40, WINDOW_MS, GRACE_MS)
         self._stopping = threading.Event()
 
     def stop(self):
@@ -65,9 +67,14 @@ class Load:
                 steps = range(step, step + min(max(due, 0) + 1, _MOST_STEPS_AT_ONCE))
                 self._send(sender, np.concatenate([self._draw(each) for each in steps]))
                 step = steps.stop
+                self._send_shop(sender, self.shop.until(START_MS + step * STEP_MS, STEP_MS))
             for later in sorted(self._due):
                 self._send(sender, np.concatenate(self._due[later]))
-            self._send(sender, self._closing(step))
+            self._send_shop(sender, self.shop.rest())
+            closing_events = self._closing(step)
+            self._send(sender, closing_events)
+            closing_ms = int(closing_events["time_ms"][0])
+            self._send_shop(sender, self.shop.closing(closing_ms, _CLOSING_EVENTS))
 
     def _draw(self, step):
         random = self._random
@@ -131,6 +138,13 @@ class Load:
                     for batch in record_batches([self._values(rows)], rows["time_ms"]):
                         _deliver(sender, f"{self._name}.{topic}", batch, partition)
                 self.sent += len(rows)
+
+    def _send_shop(self, sender, partitions):
+        for (topic, partition), events in partitions.items():
+            values = Column.of([msgspec.json.encode(event) for event in events])
+            for batch in record_batches([values], np.array([event["time"] for event in events])):
+                _deliver(sender, f"{self._name}.{topic}", batch, partition)
+            self.sent += len(events)
 
     def _values(self, rows):
         events = self._naming.spell(rows["slot"], rows["number"])

@@ -9,6 +9,8 @@ import numpy as np
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, TopicPartition
 
 from tests.support.producing import TIMEOUT_S, connection
+from tests.support.recount import Event, without_zeros
+from tests.support.recount import recount as naive_recount
 from tests.support.workers import counts, decode_decision
 
 _ROW = np.dtype([("id", "i8"), ("time_ms", "i8"), ("slot", "i8")])
@@ -24,7 +26,7 @@ class _Event(msgspec.Struct, gc=False):
 
 class Truth(NamedTuple):
     records: int
-    counts: dict  # {experiment: {arm: (impressions, clicks)}}
+    counts: dict  # {experiment: {arm: (impressions, clicks, reward)}}, as `totals_of` gives
     dropped: dict  # by reason; late and unmatched clicks together are `unjoined_click`
 
 
@@ -58,24 +60,53 @@ def recount(address, impression_topics, click_topic, window_ms, grace_ms):
     totals = defaultdict(dict)
     pairs = zip(tally(shown, bare_shown), tally(clicked, bare_clicks), strict=True)
     for (experiment, arm), pair in zip(slots, pairs, strict=True):
-        totals[experiment][arm] = pair
+        totals[experiment][arm] = (*pair, pair[1])
     return Truth(records, dict(totals), dict(dropped))
+
+
+def with_shop(truth, address, name, setups, window_ms, grace_ms):
+    """Adds a recount of the shop's events, whose experiments are not among the others."""
+    events = []
+    for topic in "visits", "orders":
+        for messages in _read(address, f"{name}.{topic}"):
+            for message in messages:
+                fields = msgspec.json.decode(message.value())
+                given = {key: fields.get(key) for key in Event._fields}
+                given |= {k: str(v) for k, v in given.items() if type(v) is int}
+                given |= {"click": topic == "orders", "goal": fields["type"]}
+                given |= {"experiment": given["experiment"] or "", "time_ms": fields["time"]}
+                events.append(Event(**given))
+    totals, dropped = naive_recount(events, window_ms, grace_ms, setups)
+    dropped += Counter(truth.dropped)
+    return Truth(truth.records + len(events), without_zeros(truth.counts | totals), dict(dropped))
+
+
+def drops_of(decisions):
+    """Over all experiments, in the shape of `Truth.dropped`."""
+    total = sum((Counter(each.get("dropped")) for each in decisions.values()), Counter())
+    total["unjoined_click"] = total.pop("late_click", 0) + total.pop("unmatched_click", 0)
+    del total["capped"]  # these are counted
+    return dict(total)
 
 
 def check_history(address, name):
     """Whoever published them, counts never fall as versions rise, and one version has one count.
 
+    Only a unit may move to another arm, when an earlier impression of it is read.
+
     Returns how many decisions were compared.
     """
-    histories = defaultdict(list)
+    histories, per_unit = defaultdict(list), set()
     for messages in _read(address, f"{name}.decisions"):
         for message in messages:
             decision = decode_decision(message.value())
+            if decision.get("per") == "unit":
+                per_unit.add(decision["experiment"])
             histories[decision["experiment"]].append((decision["version"], counts(decision)))
     for experiment, history in histories.items():
         for (version, before), (later, after) in pairwise(sorted(history, key=lambda h: h[0])):
             rose = all(after[a][0] >= n and after[a][1] >= c for a, (n, c) in before.items())
-            assert before == after if version == later else rose, (
+            assert before == after if version == later else rose or experiment in per_unit, (
                 f"{experiment} had {before} at version {version}, and {after} at {later}"
             )
     return sum(map(len, histories.values()))

@@ -1,4 +1,4 @@
-"""The pictures of `replay` and `simulate`."""
+"""The pictures of `replay`, `simulate` and `backtest`."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -6,14 +6,18 @@ from typing import TYPE_CHECKING
 
 import matplotlib
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, PercentFormatter
+from numpy.typing import ArrayLike
 
 from consumer import InputError
 from producer_sim.names import printable
+from producer_sim.world import Floats
 
 if TYPE_CHECKING:
+    from producer_sim.backtest.results import Backtest
     from producer_sim.loop import Run
 
 MAX_DRAWN_ARMS = 10  # one colour each
@@ -51,6 +55,35 @@ def save_comparison(path: Path, arms: list[str], runs: Mapping[str, list["Run"]]
     _save(figure, path)
 
 
+def save_backtest(path: Path, arms: list[str], result: "Backtest") -> None:
+    """The intervals, and below them how each policy that learns would have shared out traffic."""
+    plays = {policy: result.plays[policy] for policy in result.estimates if policy != "even"}
+    figure = Figure(figsize=(9, 2.6 * (1 + len(plays))), layout="constrained")
+    top, *others = figure.subplots(1 + len(plays), squeeze=False)[:, 0]
+    _intervals(top, result)
+    shown = sum((play.selections for play in plays.values()), np.zeros(len(arms)))
+    drawn = np.argsort(-shown)[:MAX_DRAWN_ARMS]
+    some = f", top {len(drawn)} of {len(arms):,} arms" if len(drawn) < len(arms) else ""
+    for axes, (policy, play) in zip(others, plays.items(), strict=True):
+        bands = _shares(axes, play.ends, play.weights[:, drawn])
+        axes.set(title=f"{policy}: share of traffic{some}", xlabel="impressions", xmargin=0)
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        if axes is others[0]:
+            labels = [_label(arms[a]) for a in drawn]
+            figure.legend(bands, labels, frameon=False, loc="outside right center", title="arm")
+    _save(figure, path)
+
+
+def _intervals(axes: Axes, result: "Backtest") -> None:
+    means, lower, upper = np.transpose(list(result.estimates.values()))
+    policies = list(result.estimates)
+    axes.hlines(policies, lower, upper, color="black")
+    axes.plot(means, policies, "o", color="black")
+    axes.axvline(result.logged_mean, color="grey", linestyle="--", label="as logged")
+    axes.set(title="Mean reward, with its 95% interval", ylim=(len(policies) - 0.5, -1))
+    axes.legend(frameon=False, loc="best")
+
+
 def _regret(axes: Axes, runs: Mapping[str, list["Run"]]) -> None:
     for policy, its_runs in runs.items():
         seen, regrets = its_runs[0].impressions, [run.regret for run in its_runs]
@@ -76,10 +109,16 @@ def _selections(axes: Axes, arms: list[str], counts: Mapping[str, Sequence[float
 def _traffic(axes: Axes, policy: str, run: "Run", drawn: list[int]) -> None:
     served = np.diff(run.selections, axis=0, prepend=0)
     shares = served / served.sum(axis=1, keepdims=True)
-    shares = np.vstack([shares[0], shares])[:, drawn]
-    axes.stackplot(np.append(0, run.impressions), shares.T, step="pre", linewidth=0)
-    axes.set(title=f"{policy}: share of traffic, first run", ylim=(0, 1))
+    _shares(axes, run.impressions, shares[:, drawn])
+    axes.set_title(f"{policy}: share of traffic, first run")
+
+
+def _shares(axes: Axes, ends: ArrayLike, shares: Floats) -> Sequence[Artist]:
+    """A band for each column. A row of `shares` holds up to its place in `ends`."""
+    axes.set_ylim(0, 1)
     axes.yaxis.set_major_formatter(PercentFormatter(1))
+    steps = np.vstack([shares[0], shares])
+    return axes.stackplot(np.append(0, ends), steps.T, step="pre", linewidth=0)
 
 
 def _bounds(axes: Axes, policy: str, run: "Run", drawn: list[int], arms: list[str]) -> None:

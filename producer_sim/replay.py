@@ -7,7 +7,7 @@ from pathlib import Path
 
 from consumer import Bandit
 from producer_sim.names import printable
-from producer_sim.rewards import read_rewards
+from producer_sim.tables.rewards import read_rewards
 
 BAR_CELLS = 30
 NAME_CELLS = 30

@@ -1,18 +1,11 @@
-import argparse
 import json
 
 import pytest
 
 from consumer import InputError
 from producer_sim import replay, simulate
-from producer_sim.rewards import read_rewards
-
-
-def printed(command, capsys, *words):
-    parser = argparse.ArgumentParser()
-    command.add_arguments(parser)
-    assert command.run(parser.parse_args(map(str, words))) == 0
-    return capsys.readouterr().out
+from producer_sim.tables.rewards import read_rewards
+from tests.support.printing import printed
 
 
 def saved(tmp_path, text):
@@ -29,6 +22,8 @@ def saved(tmp_path, text):
         "My ads\n\na\tb\n1\t0.5\n\n0\t2\n\t\n1\t1\n",
         '"a","b",\n"TRUE", 0.5,\nfalse,2,\n1,1,\n',
         "day,a,b,note\n-,-,-,-\n2026-01-01,1,0.5,ok\n2026-01-02,0,2,\n2026-01-03,1,1,ok\n",
+        "day;a;b\r1 Nov 2026;100%;50%\r02.11.2026;0;2\rNov 3, 2026;1;1\r",
+        '{"a": 1, "b": 0.5}\n{"b": 2, "a": false}\n{"a": "1", "b": 1}\n',
         ",a,b\n0,1,0.5\n1,0,2\n2,1,1\n",
     ],
 )
@@ -46,6 +41,13 @@ def test_tables_as_people_save_them(tmp_path, text):
         ("a,b\n1,\n1,1\n0,1\n", "line 2"),
         ("a,b\n1,0\n1,nan\n", "line 3, column 2"),
         ("a;b\n1;0\n1,234;1\n", "thousands"),
+        ("a;b\n1,5;0\n1.234;1\n", "thousands"),
+        ("a,b\n1,0\n1,0,1\n", "line 3 has more"),
+        ("day,a,b\nmo,1,0\ntu,1,1\nwe,0,1\nth,1,0\nall,3,2\n", "line 6 sums up"),
+        ("timestamp,user_id,variant,clicked\n2026-01-01,17,b,0\n2026-01-01,9,a,1\n", "backtest"),
+        ("who,bucket,bought\n5017,b,0\n4409,a,1\n", "'who' holds ids.*backtest"),
+        ("visit_id,bucket,spent\n7,2,0\n4,1,9.5\n", "'visit_id' holds ids.*backtest"),
+        ("bucket,bought\nb,0\na,1\n", "backtest"),
     ],
 )
 def test_doubtful_tables_are_refused(tmp_path, text, cause):

@@ -13,8 +13,9 @@ from consumer.kafka.internals.manager import LastingManager
 from consumer.kafka.internals.sockets import BulkReadingManager
 from consumer.kafka.port import Chunk
 from consumer.kafka.reader import ALL_RECORDS
-from consumer.kafka.records.framing import CHUNK_RECORDS
 from consumer.kafka.writer import Producer
+
+CHUNK_RECORDS = 8_192
 
 
 def own_thread():

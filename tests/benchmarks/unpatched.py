@@ -35,10 +35,6 @@ def bulk_reads():
     LastingManager._build_transport = BulkReadingManager.__base__._build_transport
 
 
-def whole_fetches():
-    fetching.fetch_partitions_together = lambda consumer: None
-
-
 def one_copy():
     frames._Frame = frames.parser.KafkaBytes
 
@@ -63,7 +59,7 @@ def raw_batches():
 
 
 TURN_OFF = {"nothing": lambda: None} | {
-    each.__name__: each for each in (own_thread, bulk_reads, whole_fetches, one_copy, raw_batches)
+    each.__name__: each for each in (own_thread, bulk_reads, one_copy, raw_batches)
 }
 
 if __name__ == "__main__":

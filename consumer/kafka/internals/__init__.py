@@ -5,7 +5,7 @@ off in turn, to show what it is worth.
 
 - `event_loop`, `sending`: the thread that waits for a request does its I/O too.
 - `sockets`: a socket is read a megabyte at a time.
-- `fetching`: a fetch comes out as raw batches, and leaves no partition out.
+- `fetching`: a fetch comes out as raw batches.
 - `frames`: a response is copied once. Only this patch is process-wide.
 
 `membership` and `manager` mend faults of the library that would leave a worker stuck. `probe` is

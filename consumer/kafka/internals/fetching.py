@@ -21,10 +21,6 @@ _RETRY_S = 0.1  # with no fetch in flight, as when a leader is unknown
 
 
 class TunedReader(KafkaReader):
-    def __init__(self, consumer: KafkaConsumer) -> None:
-        super().__init__(consumer)
-        fetch_partitions_together(consumer)
-
     def position(self, partition: Partition) -> int:
         """Without the library's requests."""
         return int(self._consumer._subscription.assignment[partition].position.offset)
@@ -70,17 +66,6 @@ async def _await_answer(fetcher: Any, timeout_s: float) -> None:
     wait_s = timeout_s if fetcher._fetch_futures else min(timeout_s, _RETRY_S)
     with suppress(KafkaTimeoutError):
         await fetcher._manager.wait_for(answered, 1000 * wait_s)
-
-
-def fetch_partitions_together(consumer: KafkaConsumer) -> None:
-    """Send no fetch while an answer is unread.
-
-    It would leave out the partitions of that answer, and they would wait behind it for as long
-    as the others stayed empty.
-    """
-    fetcher = consumer._fetcher
-    create = fetcher._create_fetch_requests
-    fetcher._create_fetch_requests = lambda: {} if fetcher._completed_fetches else create()
 
 
 def yield_chunks(consumer: KafkaConsumer) -> None:

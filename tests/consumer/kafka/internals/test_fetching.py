@@ -33,7 +33,6 @@ def test_what_we_replace_is_still_there():
     unpack = inspect.signature(Fetcher.PartitionRecords._unpack_records)
     assert list(unpack.parameters)[:3] == ["self", "tp", "records"]
     assert "_maybe_skip_record" in vars(Fetcher.PartitionRecords)
-    assert "self._create_fetch_requests()" in inspect.getsource(Fetcher._send_fetches_async)
     assert "self._sock_recv()" in inspect.getsource(KafkaTCPTransport._read_from_sock)
     assert "_read_from_sock" not in vars(KafkaSSLTransport)
     assert "self.run_once()" in inspect.getsource(Sender.run)

@@ -1,4 +1,9 @@
-"""Creates the worker's topics, and refuses ones that would lose or double counts."""
+"""Creates the worker's topics, and refuses ones that would lose or double counts.
+
+The first worker writes a *charter*: the settings that decide which shard an event goes to. It
+names the journal's topic id, the *epoch*. Every later worker must agree with the charter, and a
+running one checks again and again that the journal still has that id.
+"""
 
 import logging
 from collections.abc import Iterator, Mapping

@@ -1,4 +1,8 @@
-"""Notices a partition that has records to read and does not move."""
+"""Notices a partition that has records to read and does not move.
+
+A fresh connection cures most such stalls, so the stage is first told to reconnect. If the partition
+still does not move, the health check fails, and whatever runs the worker can restart it.
+"""
 
 import logging
 from collections.abc import Mapping

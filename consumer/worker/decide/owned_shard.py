@@ -1,4 +1,9 @@
-"""One shard in this worker's hands: restored, then caught up, then live."""
+"""One shard in this worker's hands: restored, then caught up, then live.
+
+It is *restored* once its snapshot is loaded, and *caught up* once it has folded the journal as far
+as that reached then, and past all that this owner has written. Only a *live* shard is published, so
+that clients never see counts go back.
+"""
 
 import logging
 from collections.abc import Generator, Sequence

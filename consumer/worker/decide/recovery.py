@@ -1,7 +1,13 @@
 """Restoring a shard from its snapshots, taking one, and trimming what that makes needless.
 
-Any writer's snapshot is right, even that of a worker that has lost the shard. Each task is a
-generator that does a little work at a time, so that other shards' decisions go on.
+A snapshot is a shard as it was at one journal offset, cut into numbered pieces. Writers may crash,
+or write at the same time, so the snapshots topic holds the pieces of several *attempts*, mixed. A
+restore reads the topic twice: once to find the complete attempt with the highest offset, and once
+to load it. The journal is trimmed only after a complete attempt has been read back.
+
+A shard depends only on its journal, so any writer's snapshot is right, even that of a worker that
+has lost the shard. Each task is a generator that does a little work at a time, so that other
+shards' decisions go on.
 """
 
 import logging

@@ -1,4 +1,9 @@
-"""How far ingest has come in one input partition, and how that is stored with its offset."""
+"""How far ingest has come in one input partition, and how that is stored with its offset.
+
+Besides the offset there is a watermark for each side, which comes from the times of the partition's
+own events. A quiet partition has none to go by, so `catch_up` gives it those of its topic. The
+watermarks are committed as the offset's metadata, which is how other workers learn them.
+"""
 
 from collections import Counter
 from collections.abc import Sequence

@@ -1,4 +1,10 @@
-"""Turns input records into journal records and dead letters."""
+"""Turns input records into journal records and dead letters.
+
+Decoded rows gather in one table, in the order of reading. A `flush` splits the table into a block
+for each shard. A shard with a quiet experiment is sent its part earlier, and the flush then sends
+it only the rest. Offsets that gave no row are journalled too, as `Skip`s, so that each is counted
+once however often it is read.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable

@@ -56,7 +56,7 @@ class _Threaded(Worker):
         return 0.0 if self.stop.is_set() else self.step_decide()
 
     def _warm_up(self) -> None:
-        log.info("loading compiled code; the first start on a machine takes up to a minute")
+        log.info("loading compiled code; the first start on a machine takes half a minute")
         if jit.uncached:
             log.warning(
                 "no folder is both writable and private, so every start compiles again; "

@@ -6,17 +6,18 @@ import stat
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial, update_wrapper
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from numba import types
+from numba.extending import overload
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 uncached: list[str] = []  # kernels that have nowhere to be kept, so that each process compiles them
 
+_OPTIONS: Any = {"error_model": "numpy", "no_cfunc_wrapper": True}
 _fingerprints: dict[str, int] = {}
 
 
@@ -25,28 +26,21 @@ def kernel(function: Function) -> Function:
     # Numba's cache watches only the function's own file, so an upgrade that changed just a callee
     # would run stale code. The cache file is named after `__qualname__`.
     function.__qualname__ += f"_{_fingerprint(function):08x}"
+    call = update_wrapper(partial(_for_python(function)), function)
+    # Called by another kernel, it becomes part of that one. It then needs no entry from Python, no
+    # cache and no version for each constant that it is given, all of which take time to compile.
+    overload(call, jit_options=_OPTIONS, strict=False)(lambda *_arguments, **_named: function)
+    return cast(Function, call)
+
+
+def _for_python(function: Callable[..., Any]) -> Callable[..., Any]:
     with suppress(RuntimeError):  # Numba found no folder that it can write to
-        cached = _compile(function, cache=True)
+        cached = numba.njit(function, cache=True, nogil=True, **_OPTIONS)
         # Under NUMBA_DISABLE_JIT the function comes back as it is.
         if cached is function or _is_private(cached.stats.cache_path):
-            return cast(Function, cached)
+            return cast(Callable[..., Any], cached)
     uncached.append(function.__name__)
-    return cast(Function, _compile(function, cache=False))
-
-
-def _compile(function: Callable[..., Any], *, cache: bool) -> Any:
-    options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-    compiled = numba.njit(function, cache=cache, **options)
-    if compiled is not function:
-        # Numba would compile a kernel once more for each constant that another passes to it.
-        resolve = compiled.get_call_template
-        compiled.get_call_template = lambda given, named: resolve([*map(_plain, given)], named)
-    return compiled
-
-
-def _plain(argument: Any) -> Any:
-    is_constant = isinstance(argument, types.IntegerLiteral | types.BooleanLiteral)
-    return types.unliteral(argument) if is_constant else argument
+    return cast(Callable[..., Any], numba.njit(function, nogil=True, **_OPTIONS))
 
 
 @cache

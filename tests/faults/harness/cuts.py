@@ -30,7 +30,7 @@ class Cut(NamedTuple):
 
     @contextmanager
     def made(self):
-        original = getattr(self.function, "py_func", self.function)
+        original = getattr(self.function, "__wrapped__", self.function)
         source = textwrap.dedent(inspect.getsource(original))
         assert source.count(self.old) == 1, f"{original.__name__} has changed; mend this cut"
         flags = __future__.annotations.compiler_flag

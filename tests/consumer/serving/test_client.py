@@ -129,19 +129,23 @@ def test_it_follows_a_topic_that_comes_late_and_is_made_anew(broker, name, monke
         assert client.decisions().keys() == {"banner", "other"}
 
 
-def test_it_serves_through_an_outage_and_recovers(tmp_path, monkeypatch):
+def test_it_serves_through_an_outage_and_follows_the_broker_to_a_new_port(tmp_path, monkeypatch):
     monkeypatch.setattr("consumer.serving.feed.TOPIC_CHECK_INTERVAL_S", 0.2)
-    broker = Broker(tmp_path)
+    monkeypatch.setattr("consumer.serving.follower.RECONNECT_AFTER_S", 1.0)
+    broker, new_port = Broker(tmp_path), free_port()
+    servers = [broker.address, f"{LOOPBACK}:{new_port}"]
     quick = {"bootstrap_timeout_ms": 500}
-    with DecisionClient(broker.address, kafka=quick) as client, broker:
+    with DecisionClient(servers, kafka=quick) as client, broker:
         publisher = Publisher(broker.address, "ucb").create()
         publisher.publish(serving("banner", "a", version=1))
         wait_arm(client, "banner", "a")
         broker.stop()
         eventually(lambda: client.problem)
         assert client.choose("banner", "u", default="c").arm == "a"
+        listeners = broker.properties["listeners"].replace(f":{broker.port},", f":{new_port},")
+        broker.port, broker.properties["listeners"] = new_port, listeners
         broker.start()
-        publisher.publish(serving("banner", "b", version=2))
+        Publisher(servers[1], "ucb").publish(serving("banner", "b", version=2))
         wait_arm(client, "banner", "b")
 
 

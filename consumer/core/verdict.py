@@ -78,10 +78,12 @@ def _advice(decision: Decision) -> str:
             )
         return "It is not safe to stop yet: no arm is known to beat all the others."
     winner = _name(decision.winner)
-    if any(segment.best_arm != decision.winner for segment in decision.segments or ()):
+    # A segment's `best_arm` may only be on trial, so its weights say what it favours.
+    place = [arm.arm for arm in decision.arms].index(decision.winner)
+    if any(segment.weights[place] < max(segment.weights) for segment in decision.segments or ()):
         return (
-            f"{winner} is the best single arm, but some segments are being served another, "
-            "and stopping would end that."
+            f"{winner} is the best single arm, but some segments favour another, "
+            "and stopping would serve it to them too."
         )
     return f"It is safe to stop: {winner} is the best arm, with 95% confidence."
 

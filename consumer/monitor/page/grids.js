@@ -55,10 +55,10 @@ export function showSegments(decision, rows, colourOf) {
   };
   const row = (segment) => [
     [attributes(segment.context), h("small", {}, count(size(segment), counted(decision).noun))].flat(),
-    h("td.text", {}, named(segment.best_arm)),
+    h("td.text", {}, named(arms[segment.weights.indexOf(Math.max(...segment.weights))].arm)),
     ...places.map((place) => cell(segment, place)),
   ];
-  const headings = ["Segment", "Best arm", ...places.map((place) => armName(arms[place].arm, colourOf))];
+  const headings = ["Segment", "Favours", ...places.map((place) => armName(arms[place].arm, colourOf))];
   const hidden = segments.length - shown.length;
   show(
     "segments",

@@ -56,11 +56,10 @@ def test_evictions_are_the_reason_given_for_no_winner():
 
 
 def test_it_does_not_advise_stopping_while_segments_differ():
-    def segments(*best):
-        return tuple(Segment({"device": name}, name, (), (), ()) for name in best)
-
-    assert "safe to stop" not in verdict(result(winner="new", segments=segments("new", "odd")))
-    assert "It is safe to stop" in verdict(result(winner="new", segments=segments("new")))
+    agreeing = Segment({"device": "tv"}, "odd", (), (), (0.0, 0.9, 0.1))
+    differing = Segment({"device": "phone"}, "new", (), (), (0.0, 0.2, 0.8))
+    assert "safe to stop" not in verdict(result(winner="new", segments=(agreeing, differing)))
+    assert "It is safe to stop" in verdict(result(winner="new", segments=(agreeing,)))
 
 
 def test_an_ended_experiment_is_told_in_the_past():

@@ -1,6 +1,7 @@
 """From a click to the decision that includes it, while 100 experiments carry steady traffic.
 
-The probes click on an arm of their own, in a quiet experiment and in one of the busy ones.
+The probes click on an arm of their own, in a quiet experiment and in one of the busy ones. Then
+the worker stops, and a bare relay that makes the same two hops is timed beside the same traffic.
 """
 
 import argparse
@@ -15,7 +16,7 @@ from producer_sim.processes import Child
 from tests.benchmarks.contenders import ROOT, Ours
 from tests.benchmarks.load import LIVE
 from tests.benchmarks.rig import cpu_s, decode, markdown, open_rig
-from tests.support.producing import Tail, Writer
+from tests.support.producing import Tail, Writer, create_topics
 
 EXPERIMENTS = {"quiet": "quiet", "busy": "experiment-0"}
 WARM_UP_PROBES = 40
@@ -86,6 +87,26 @@ def steady_traffic(rig, worker, rate):
         load.kill()
 
 
+def relayed(rig, probes):
+    """The relay's delays, from each probe's acknowledgement and from its sending."""
+    topics = [f"relay.{hop}" for hop in ("clicks", "journal", "decisions")]
+    create_topics(rig.address, dict.fromkeys(topics, 1))
+    command = [sys.executable, "-m", "tests.benchmarks.peers.relay", rig.address, *topics]
+    relay, delays = Child(command, rig.broker.data_dir / "relay.log", cwd=ROOT), []
+    with Writer(rig.address, linger_ms=0) as writer, Tail(rig.address, topics[-1]) as decisions:
+        for number in range(WARM_UP_PROBES + probes):
+            pause(decisions)
+            sent = time.perf_counter()
+            writer.send(topics[0], {"experiment": "quiet", "impression_id": f"probe-{number}"})
+            writer.flush()
+            acknowledged = time.perf_counter()
+            while not decisions.poll():
+                assert relay.running, relay.output()
+            delays.append(1000 * (time.perf_counter() - np.array([acknowledged, sent])))
+    relay.kill()
+    return np.array(delays[WARM_UP_PROBES:])
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--probes", type=int, default=500, help="of each kind")
@@ -100,6 +121,8 @@ def main():
         ):
             pids = {"worker": worker.pid, "broker": rig.broker.pid, "load": load.pid}
             delays, (rate, *cores) = measure(worker, pids.values(), args.probes)
+            worker.stop()
+            delays["a bare relay"] = relayed(rig, args.probes)
 
     rows = [
         [kind, since, *(f"{ms:.1f}" for ms in np.percentile(column, [50, 90, 99, 100]))]

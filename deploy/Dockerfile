@@ -1,6 +1,6 @@
 # From the project's root:  docker build -f deploy/Dockerfile -t ucb-stream .
 
-FROM python:3.13-slim AS base
+FROM python:3.14-slim AS base
 # Numba keeps kernels by CPU model, and the machine that builds is rarely the one that runs.
 ENV PATH=/opt/ucb/bin:$PATH \
     NUMBA_CPU_NAME=generic \

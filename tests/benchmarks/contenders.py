@@ -17,7 +17,7 @@ from tests.benchmarks.rig import say
 from tests.support.workers import Worker
 
 ROOT = Path(__file__).parents[2]
-QUIX_VERSION = "3.28.1"
+QUIX_VERSION = "3.28.2"
 STREAMS_STORES = ("in-memory", "lruMap", "RocksDB")
 
 

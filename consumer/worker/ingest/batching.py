@@ -36,7 +36,7 @@ class Batching:
         new, self._noted = experiments[self._noted :], len(experiments)
         if is_enough or not len(new):
             return new[:0]
-        self._busy_until_s = grown(self._busy_until_s, new.max() + 1)
+        self._busy_until_s = grown(self._busy_until_s, int(new.max()) + 1)
         quiet = new[self._busy_until_s[new] <= now_s]
         self._busy_until_s[new] = now_s + self._interval_s
         return quiet

@@ -94,7 +94,8 @@ def _regret(axes: Axes, runs: Mapping[str, list["Run"]]) -> None:
 
 
 def _selections(axes: Axes, arms: list[str], counts: Mapping[str, Sequence[float]]) -> None:
-    drawn = np.sort(np.argsort(-np.max(list(counts.values()), axis=0))[:MAX_BARS])
+    most = np.array(list(counts.values()), np.float64).max(axis=0)
+    drawn = np.sort(np.argsort(-most)[:MAX_BARS])
     places, width = np.arange(len(drawn)), 0.8 / len(counts)
     for i, (policy, selections) in enumerate(counts.items()):
         shift = (i - (len(counts) - 1) / 2) * width

@@ -44,7 +44,7 @@ def require_support(log: Log, played: Play) -> None:
     # A unit that keeps its arm adds all its rows to it at once.
     together = 1 if log.units is None else np.bincount(log.units)[log.units].mean()
 
-    def unexplained(gaps: Floats, variances: Floats) -> float:
+    def unexplained(gaps: Floats | float, variances: Floats | float) -> float:
         chance = SIGMAS * np.sqrt(together * (variances + importances.max() ** 2))
         return float(np.maximum(np.abs(gaps) - chance, 0).sum() / wanted.sum())
 

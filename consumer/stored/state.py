@@ -19,6 +19,7 @@ from consumer.core.sources import Listing
 from consumer.stored import schema, statistics
 from consumer.stored.columns import Column, StoredTable, pack, unpack
 from consumer.stored.schema import Count, converted
+from consumer.stored.statistics import Statistics
 
 EXPERIMENT_ACTIVITY = {
     "impressions": Column("impressions", "<i8"),
@@ -78,7 +79,7 @@ class State(Struct):
     version_1_salts: dict[str, Count]
     experiment_activity: StoredTable
     arm_activity: StoredTable
-    statistics: dict[str, statistics.Statistics]  # by goal, in the order of their numbers
+    statistics: dict[str, Statistics]  # by goal, in the order of their numbers
 
 
 def store(shard: Shard) -> State:

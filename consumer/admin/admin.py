@@ -1,13 +1,16 @@
-"""Declaring, ending and deleting experiments, by writing commands to the journal."""
+"""Managing experiments, by writing commands to the journal."""
 
 import logging
-from collections.abc import Collection, Iterator, Mapping, Sequence
+import time
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from typing import Any, Self
 
-from consumer.admin.states import COMMAND_KEY, ExperimentState, check_room, current_states
+from consumer.admin.changes import Change, change
+from consumer.admin.states import COMMAND_KEY, check_room, current_standings
+from consumer.core.commands import Standing, after
 from consumer.core.decision import Decision
-from consumer.core.records import Declare, Delete, End
+from consumer.core.records import Command, Declare, Delete, End, Pause
 from consumer.errors import InputError
 from consumer.kafka.cluster import KafkaCluster
 from consumer.kafka.options import client_options
@@ -15,11 +18,14 @@ from consumer.kafka.port import Cluster, Partition, Topic
 from consumer.kafka.teardown import tear_down
 from consumer.serving.feed import read_decisions
 from consumer.settings import Settings, declaration, values
+from consumer.settings.experiments import table_of
 from consumer.settings.worker import KEYS
 from consumer.stored.journal import encode
 from consumer.topics import Layout, shard_of
 
 log = logging.getLogger(__name__)
+
+Names = str | int | Iterable[str | int]
 
 
 class Admin:
@@ -44,54 +50,82 @@ class Admin:
             bootstrap_servers=tuple(servers), kafka=dict(kafka or {}), **values.table(given, KEYS)
         )
         self._layout = Layout(self._settings.name)
+        self._goals: Collection[str] | None = None  # the workers', if they are known
 
     @classmethod
     def from_settings(cls, settings: Settings) -> Self:
-        return cls(
+        admin = cls(
             settings.bootstrap_servers,
             name=settings.name,
             kafka=settings.kafka,
             shards=settings.shards,
             replication_factor=settings.replication_factor,
         )
+        admin._settings = settings
+        # Settings that only say where Kafka is are not the workers' own.
+        plain = Settings()
+        if settings.sides != plain.sides or settings.input_topics != plain.input_topics:
+            admin._goals = settings.sides[1:]
+        return admin
 
-    def apply(self, experiments: Mapping[str, Mapping[str, Any]]) -> None:
-        """Declare or change these experiments. If one is not valid, none is recorded."""
+    def apply(
+        self, experiments: Mapping[str, Mapping[str, Any]], *, dry_run: bool = False
+    ) -> list[Change]:
+        """Declare or change these experiments. If one is not valid, none is recorded.
+
+        One that has ended is left as it is. With `dry_run`, nothing is recorded or created.
+        """
         if not isinstance(experiments, Mapping):
             raise InputError('experiments must be a mapping, as in {"banner": {"arms": ["a"]}}')
         commands = [Declare(str(name), declaration(name, t)) for name, t in experiments.items()]
         with self._connected() as cluster:
-            journal = self._journal_to_declare_in(cluster)
+            journal = cluster.topics([self._layout.journal]).get(self._layout.journal)
             names = [command.experiment for command in commands]
-            known = current_states(cluster, self._layout, journal, names)
-            for name in names:
-                if name in known and known[name].ended:
-                    raise InputError(
-                        f"experiment {name!r} has ended, so nothing was applied; leave it out, or "
-                        "delete it to start it afresh"
-                    )
-            check_room(known, commands, journal.partitions)
-            self._record(cluster, journal, commands)
+            known = current_standings(cluster, self._layout, journal, names) if journal else {}
+            changes = [self._plan(known, command) for command in commands]
+            check_room(known, journal.partitions if journal else self._settings.shards)
+            if not dry_run:
+                for each in changes:
+                    if each.loss:
+                        log.warning("experiment %r will lose %s", each.experiment, each.loss)
+                running = [each for each in commands if not known[each.experiment].ended]
+                self._record(cluster, journal or self._create_topics(cluster), running)
+        return changes
 
-    def end(self, experiment: str, arm: str | None = None) -> None:
-        """Serve `arm`, or else the leader, from now on. Later events are not counted."""
-        name = values.name(experiment)
+    def pause(self, experiment: str, arm: str) -> None:
+        """Give the arm no weight until it is resumed. Its counts stay, and so does all else."""
+        self._command([Pause(values.name(experiment), values.name(arm))])
+
+    def resume(self, experiment: str, arm: str) -> None:
+        self._command([Pause(values.name(experiment), values.name(arm), paused=False)])
+
+    def end(self, experiment: Names, arm: str | None = None) -> dict[str, str | None]:
+        """Serve `arm`, or else the leader, from now on. Later events are not counted.
+
+        Returns the arm of each, or None where that is a leader which a worker has yet to name.
+        """
         kept = None if arm is None else values.name(arm)
-        with self._connected() as cluster:
-            journal, state = self._find(cluster, name)
-            if state.ended and kept not in (None, state.kept):
-                served = "its leader" if state.kept is None else repr(state.kept)
-                raise InputError(f"experiment {name!r} has already ended, and serves {served}")
-            if kept is not None and kept not in state.arms:
-                raise values.unknown("arm", kept, state.arms)
-            self._record(cluster, journal, [End(name, kept)])
+        ended = self._command([End(name, kept) for name in _names(experiment)])
+        return {name: standing.kept for name, standing in ended.items()}
 
-    def delete(self, experiment: str) -> None:
-        """Remove the experiment's counts and its decision. New events start it again."""
-        name = values.name(experiment)
+    def delete(self, experiment: Names) -> None:
+        """Remove the experiment's counts and its decision. Only later events start it again."""
+        names = _names(experiment)
         with self._connected() as cluster:
-            journal, _ = self._find(cluster, name)
-            self._record(cluster, journal, [Delete(name)])
+            journal, _ = self._find(cluster, names)
+            before_ms = time.time_ns() // 1_000_000 + 1
+            self._record(cluster, journal, [Delete(name, before_ms) for name in names])
+
+    def declarations(self, experiment: Names = ()) -> dict[str, dict[str, Any]]:
+        """As `apply` takes them. By default, those of every declared experiment that is running."""
+        names = _names(experiment)
+        with self._connected() as cluster:
+            _, known = self._find(cluster, names)
+        for name in names:
+            if known[name].declaration is None:
+                raise InputError(f"experiment {name!r} was learnt from its events, not declared")
+        wanted = names or sorted(name for name in known if not known[name].ended)
+        return {name: table_of(found) for name in wanted if (found := known[name].declaration)}
 
     def decisions(self) -> dict[str, Decision]:
         """The newest decision of every experiment."""
@@ -117,27 +151,50 @@ class Admin:
             f"there is no topic {topic}; check `name` and `bootstrap_servers`, or start a worker"
         )
 
-    def _journal_to_declare_in(self, cluster: Cluster) -> Topic:
+    def _create_topics(self, cluster: Cluster) -> Topic:
         settings, layout = self._settings, self._layout
-        if not cluster.topics([layout.journal]):
-            cluster.create(layout.specs(settings.shards), settings.replication_factor)
-            log.warning(
-                "no worker named %s has run yet; created its topics with shards = %d",
-                settings.name,
-                settings.shards,
-            )
+        cluster.create(layout.specs(settings.shards), settings.replication_factor)
+        log.warning(
+            "no worker named %s has run yet; created its topics with shards = %d",
+            settings.name,
+            settings.shards,
+        )
         return self._existing(cluster, layout.journal)
 
-    def _find(self, cluster: Cluster, name: str) -> tuple[Topic, ExperimentState]:
-        journal = self._existing(cluster, self._layout.journal)
-        known = current_states(cluster, self._layout, journal, [name])
-        if name not in known:
-            raise values.unknown("experiment", name, known)
-        return journal, known[name]
+    def _plan(self, known: dict[str, Standing], command: Declare) -> Change:
+        """Brings `known` up to date with the command."""
+        name, declared = command.experiment, command.declaration
+        before = known.get(name) or Standing()
+        if before.ended:
+            return Change(name, "ended")
+        with values.about(f"experiment {name!r}"):
+            for goal in filter(None, [declared.goal, *(declared.watch or ())]):
+                if self._goals is not None and goal not in self._goals:
+                    error = values.unknown("goal", goal, self._goals)
+                    raise InputError(f"the workers' settings do not define it: {error}")
+            known[name] = after(before, command)
+        return change(name, before, known[name])
 
-    def _record(
-        self, cluster: Cluster, journal: Topic, commands: Collection[Declare | End | Delete]
-    ) -> None:
+    def _command(self, commands: Sequence[End | Pause]) -> dict[str, Standing]:
+        """Record all of them or none, and say how they leave their experiments."""
+        with self._connected() as cluster:
+            journal, known = self._find(cluster, [command.experiment for command in commands])
+            standings = {}
+            for command in commands:
+                with values.about(f"experiment {command.experiment!r}"):
+                    standings[command.experiment] = after(known[command.experiment], command)
+            self._record(cluster, journal, commands)
+        return standings
+
+    def _find(self, cluster: Cluster, names: list[str]) -> tuple[Topic, dict[str, Standing]]:
+        journal = self._existing(cluster, self._layout.journal)
+        known = current_standings(cluster, self._layout, journal, names)
+        for name in names:
+            if name not in known:
+                raise values.unknown("experiment", name, known)
+        return journal, known
+
+    def _record(self, cluster: Cluster, journal: Topic, commands: Iterable[Command]) -> None:
         with closing(cluster.writer()) as writer:
             receipts = [
                 writer.send(
@@ -149,3 +206,8 @@ class Admin:
             ]
             for receipt in receipts:
                 receipt.offset()
+
+
+def _names(given: Names) -> list[str]:
+    several = given if isinstance(given, Iterable) and not isinstance(given, str | bytes) else [given]
+    return list(dict.fromkeys(map(values.name, several)))

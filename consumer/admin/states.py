@@ -1,15 +1,12 @@
-"""Where experiments stand: their decisions, and the commands that no worker has acted on yet.
-
-The fold passes over a command that does not apply, so `Admin` looks here first and tells the user.
-"""
+"""Where experiments stand: their decisions, and the commands that no worker has acted on yet."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import closing
-from typing import NamedTuple
+from collections.abc import Collection, Mapping
+from contextlib import closing, suppress
 
 from consumer.core import limits
-from consumer.core.records import Declare, Delete, End
+from consumer.core.commands import Standing, after, standing_of
+from consumer.core.records import Command, Declare, Delete
 from consumer.errors import InputError
 from consumer.kafka.port import Cluster, Partition, Record, Topic
 from consumer.kafka.scan import read_tails
@@ -21,72 +18,56 @@ COMMAND_KEY = b"admin"  # tells commands from blocks of events without decoding 
 
 # A running worker is seldom this far behind, and with none running only commands are added.
 RECENT_RECORDS = 256
-RECENT_RECORDS_PER_NAME = 2
 
 
-class ExperimentState(NamedTuple):
-    arms: frozenset[str]
-    ended: bool = False
-    kept: str | None = None  # the arm that an ended experiment serves, if it is known yet
-
-
-def current_states(
-    cluster: Cluster, layout: Layout, journal: Topic, names: Collection[str]
-) -> dict[str, ExperimentState]:
-    """Every experiment that exists. Those in `names` are up to date even with no worker running."""
+def current_standings(
+    cluster: Cluster, layout: Layout, journal: Topic, names: Collection[str] | None = None
+) -> dict[str, Standing]:
+    """Every experiment that exists. Those in `names`, by default all, are current with no worker."""
+    shards = {shard_of(name, journal.partitions) for name in names or ()}
+    partitions = {Partition(layout.journal, n) for n in shards or range(journal.partitions)}
     # The journal first: a command that is trimmed from it meanwhile is in the decisions by then.
-    recent = list(_recent_commands(cluster, layout, journal, names))
+    recent = _recent_commands(cluster, partitions, RECENT_RECORDS)
     decisions = read_decisions(cluster, layout.decisions)
-    known, versions = {}, {}
-    for name, decision in decisions.items():
-        arms = frozenset(arm.arm for arm in decision.arms)
-        known[name] = ExperimentState(arms, decision.ended, decision.best_arm)
-        versions[name] = decision.version if decision.epoch == journal.id else 0
+    known = {name: standing_of(decision) for name, decision in decisions.items()}
+    versions = {name: each.version for name, each in decisions.items() if each.epoch == journal.id}
     for record in recent:
         command = decode(record.value)
-        if not isinstance(command, Declare | End | Delete):
-            continue
-        name = command.experiment
-        state = known.get(name)
-        if record.offset < versions.get(name, 0):
-            continue
-        if isinstance(command, Delete):
-            known.pop(name, None)
-        elif state and state.ended:
-            continue
-        elif isinstance(command, Declare):
-            earlier = state.arms if state else frozenset()
-            known[name] = ExperimentState(earlier.union(command.declaration.arms))
-        elif state:
-            known[name] = ExperimentState(state.arms, True, command.arm)
+        if isinstance(command, Command) and record.offset > versions.get(command.experiment, -1):
+            with suppress(InputError):
+                _follow(known, command)
     return known
 
 
-def check_room(
-    known: Mapping[str, ExperimentState], commands: Iterable[Declare], shards: int
-) -> None:
-    """Raises if a shard would pass over one of the declarations for want of room."""
-    arms: dict[int, dict[str, frozenset[str]]] = defaultdict(dict)  # by shard and experiment
-    for name, state in known.items():
-        if not state.ended:
-            arms[shard_of(name, shards)][name] = state.arms
-    for command in commands:
-        own, name = arms[shard_of(command.experiment, shards)], command.experiment
-        own[name] = own.get(name, frozenset()).union(command.declaration.arms)
-    for shard, own in arms.items():
-        if len(own) > limits.MAX_EXPERIMENTS or sum(map(len, own.values())) > limits.MAX_SLOTS:
+def _follow(known: dict[str, Standing], command: Command) -> None:
+    name = command.experiment
+    if isinstance(command, Delete):
+        known.pop(name, None)
+    elif name in known or isinstance(command, Declare):
+        known[name] = after(known.get(name) or Standing(), command)
+
+
+def check_room(standings: Mapping[str, Standing], shards: int) -> None:
+    """Raises if a shard could not hold its part of these."""
+    arms: dict[int, list[int]] = defaultdict(list)  # of each running experiment, by shard
+    for name, standing in standings.items():
+        if not standing.ended:
+            arms[shard_of(name, shards)].append(len(standing.arms))
+    for shard, counts in arms.items():
+        if len(counts) > limits.MAX_EXPERIMENTS or sum(counts) > limits.MAX_SLOTS:
             raise InputError(
                 f"shard {shard} has room for {limits.MAX_EXPERIMENTS:,} experiments and "
                 f"{limits.MAX_SLOTS:,} arms, so nothing was applied; end or delete some first"
             )
 
 
-def _recent_commands(
-    cluster: Cluster, layout: Layout, journal: Topic, names: Collection[str]
-) -> Iterator[Record]:
-    partitions = {Partition(layout.journal, shard_of(name, journal.partitions)) for name in names}
-    length = RECENT_RECORDS + RECENT_RECORDS_PER_NAME * len(names)
+def _recent_commands(cluster: Cluster, partitions: set[Partition], length: int) -> list[Record]:
+    """From further back where most of the records are commands, since none may be obeyed yet."""
+    commands: dict[Partition, list[Record]] = defaultdict(list)
     with closing(cluster.reader()) as reader:
-        for _, record in read_tails(cluster, reader, partitions, length):
+        for partition, record in read_tails(cluster, reader, partitions, length):
             if record.key == COMMAND_KEY:
-                yield record
+                commands[partition].append(record)
+    crowded = {at for at, found in commands.items() if len(found) > length - RECENT_RECORDS // 2}
+    recent = [record for at in commands.keys() - crowded for record in commands[at]]
+    return recent + (_recent_commands(cluster, crowded, 16 * length) if crowded else [])

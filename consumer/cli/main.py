@@ -61,19 +61,35 @@ def parser() -> argparse.ArgumentParser:
     serve = add("serve", "serve", "choose arms for other languages, by OpenFeature's OFREP")
     serve.add_argument("--http", metavar="HOST:PORT", help="to listen on (default: 127.0.0.1:8016)")
 
-    status = add("status", "status", "print the current decisions")
-    status.add_argument("names", nargs="*", metavar="NAME", help="only these experiments")
-    status.add_argument("--json", action="store_true", help="as a JSON list")
+    status = add("status", "status.command", "print the current decisions")
+    status.add_argument("names", nargs="*", metavar="NAME", help="only these, in full")
+    status.add_argument("--match", metavar="GLOB", help="only names like this, such as 'news-*'")
+    state = status.add_mutually_exclusive_group()
+    state.add_argument("--running", action="store_true", help="only those that have not ended")
+    state.add_argument("--ended", action="store_true", help="only those that have ended")
+    status.add_argument("--winner", action="store_true", help="only those that have a winner")
+    form = status.add_mutually_exclusive_group()
+    form.add_argument("--json", action="store_true", help="as a JSON list")
+    form.add_argument("--csv", action="store_true", help="as CSV, with a row for each arm")
 
     apply = add("apply", "manage", "declare or change the experiments that a file names")
     apply.add_argument("file", type=Path, metavar="FILE", help="TOML, with [experiments.NAME]")
+    apply.add_argument("--dry-run", action="store_true", help="only print what would change")
 
-    end = add("end", "manage", "end an experiment, and serve one arm from now on")
-    end.add_argument("name", metavar="NAME")
+    declarations = add("declarations", "manage", "print declarations, as a file for `apply`")
+    declarations.add_argument("names", nargs="*", metavar="NAME", help="(default: all running)")
+
+    for name, summary in ("pause", "take an arm out of play"), ("resume", "put a paused arm back"):
+        switch = add(name, "manage", summary)
+        switch.add_argument("name", metavar="NAME")
+        switch.add_argument("arm", metavar="ARM")
+
+    end = add("end", "manage", "end experiments, and serve one arm from now on")
+    end.add_argument("names", nargs="+", metavar="NAME")
     end.add_argument("--arm", metavar="A", help="the arm to serve (default: the leader)")
 
-    delete = add("delete", "manage", "remove an experiment's counts and its decision")
-    delete.add_argument("name", metavar="NAME")
+    delete = add("delete", "manage", "remove experiments' counts and their decisions")
+    delete.add_argument("names", nargs="+", metavar="NAME")
 
     reset = add("reset", "manage", "delete the workers' topics and offsets, to count afresh")
     reset.add_argument("--yes", action="store_true", help="do it; otherwise only say what goes")

@@ -8,14 +8,17 @@ from msgspec import structs
 from numpy.typing import NDArray
 
 from consumer.core import limits
-from consumer.core.activity import Activity
+from consumer.core.activity import NOT_STARTED, Activity
 from consumer.core.decision import Decision, WatchedArm
+from consumer.core.experiment import Declaration
 from consumer.core.goals import Goals
 from consumer.core.join.entries import COUNTERS
 from consumer.core.roster import Experiment, Roster
 from consumer.core.stats import policy
 from consumer.core.stats.records import NOBODY
 from consumer.core.stats.tally import Tally
+
+_NO_SETTINGS = Declaration()
 
 
 class _Arms(NamedTuple):
@@ -44,19 +47,24 @@ def decide(
     )
     if not arms.in_play.all():
         state = "removed" if experiment.declaration else "retired"
+        states = dict.fromkeys(experiment.paused, "paused")
         marked = (
-            arm if in_play else structs.replace(arm, state=state)
+            arm if in_play else structs.replace(arm, state=states.get(arm.arm, state))
             for arm, in_play in zip(decision.arms, arms.in_play.tolist(), strict=True)
         )
         decision = structs.replace(decision, arms=tuple(marked))
     counts = roster.join.experiment_counts["counts"][experiment.number].tolist()
     dropped = {name: count for name, count in zip(COUNTERS, counts, strict=True) if count > 0}
     results = {g: _watch(goals.tallies[g], experiment, arms, decision.control) for g in watched}
+    started_ms = int(activity.experiments["started_ms"][experiment.number])
+    settings = structs.replace(experiment.declaration or _NO_SETTINGS, arms=())
     return structs.replace(
         decision,
         declared=experiment.declaration is not None,
         goal=intern(goal),  # a default is left out of the encoding only if it is the same object
         per=experiment.per,
+        started_ms=None if started_ms == NOT_STARTED else started_ms,
+        settings=None if settings == _NO_SETTINGS else settings,
         watched=results or None,
         dropped=dropped | (decision.dropped or {}) or None,
     )
@@ -70,7 +78,10 @@ def _arms(experiment: Experiment, tally: Tally, activity: Activity, kept: str | 
         in_play = np.array([arm in listed for arm in names])
     else:
         in_play = activity.arms["in_play"][slots]
-    if not in_play.any():  # no impression has counted yet
+    if experiment.paused:
+        unpaused = ~np.isin(slots, [experiment.slots[arm] for arm in experiment.paused])
+        in_play = in_play & unpaused if (in_play & unpaused).any() else unpaused
+    elif not in_play.any():  # no impression has counted yet
         in_play[:] = True
     if len(names) <= limits.MAX_ARMS:
         return _Arms(names, slots, in_play)

@@ -1,8 +1,11 @@
 """What the worker publishes about an experiment."""
 
+from collections.abc import Container
 from typing import Literal
 
 from msgspec import Struct, structs
+
+from consumer.core.experiment import Declaration
 
 
 class Gain(Struct, frozen=True, gc=False):
@@ -84,6 +87,7 @@ class Decision(Struct, frozen=True, omit_defaults=True, gc=False):
     watched: dict[str, tuple[WatchedArm, ...]] | None = None  # by goal, in the order of the arms
     segments: tuple[Segment, ...] | None = None  # the first that matches a request serves it
     started_ms: int | None = None  # the time of its first impression
+    settings: Declaration | None = None  # what was declared, other than the arms
 
 
 def final(decision: Decision, arm: str | None) -> Decision:
@@ -98,3 +102,14 @@ def final(decision: Decision, arm: str | None) -> Decision:
     return structs.replace(
         decision, best_arm=kept, arms=arms, holdout=None, holdout_arms=None, ended=True
     )
+
+
+def resumed(decision: Decision, still_paused: Container[str]) -> Decision:
+    """For an ended experiment, in which resuming an arm only lets the ending move to it."""
+    arms = tuple(
+        structs.replace(arm, state=None)
+        if arm.state == "paused" and arm.arm not in still_paused
+        else arm
+        for arm in decision.arms
+    )
+    return structs.replace(decision, arms=arms)

@@ -29,6 +29,7 @@ class Config(Struct, frozen=True):
     per: Per = "impression"
     goal: str = CLICKS
     watch: tuple[str, ...] = ()
+    duration_ms: int | None = None
 
 
 class Rules(Struct, frozen=True):
@@ -41,10 +42,10 @@ class Rules(Struct, frozen=True):
     idle_timeout_ms: int = 7 * DAY_MS
 
 
-class Declaration(Struct, frozen=True):
+class Declaration(Struct, frozen=True, omit_defaults=True):
     """An experiment's arms, and the settings in which it departs from the defaults."""
 
-    arms: tuple[str, ...]
+    arms: tuple[str, ...] = ()
     policy: Policy | None = None
     exploration: float | None = None
     window_ms: int | None = None
@@ -56,6 +57,7 @@ class Declaration(Struct, frozen=True):
     per: Per | None = None
     goal: str | None = None
     watch: tuple[str, ...] | None = None
+    duration_ms: int | None = None
 
     def over(self, defaults: Config) -> Config:
         given = {field: getattr(self, field) for field in Config.__struct_fields__}

@@ -29,6 +29,10 @@ MAX_KEPT_EXPERIMENTS = 15_000
 MAX_KEPT_ARMS = 150_000
 MAX_EXPERIMENTS = 25_000
 MAX_SLOTS = 1 << 19
+# Of the ended experiments that have a duration: so many are always kept, and idle ones go past it.
+KEPT_ENDED = 250
+MAX_ENDED = 2_500
+MAX_DELETED_NAMES = 10_000
 
 
 def name_fits(name: str) -> bool:

@@ -79,8 +79,25 @@ class End(Struct, frozen=True):
     arm: str | None = None
 
 
-class Delete(Struct, frozen=True):
+class Pause(Struct, frozen=True):
+    """Takes an arm out of play, or puts it back."""
+
     experiment: str
+    arm: str
+    paused: bool = True
+
+
+class Delete(Struct, frozen=True):
+    """Events from before `before_ms` will not start the experiment again."""
+
+    experiment: str
+    before_ms: int = 0
+
+
+class Expire(Struct, frozen=True):
+    """From the shard's owner: ends each experiment whose duration was over by this time."""
+
+    time_ms: int
 
 
 class Retire(Struct, frozen=True):
@@ -98,4 +115,5 @@ class Conclude(Struct, frozen=True):
     decision: Decision
 
 
-Control = Skip | Report | Configure | Limit | Declare | End | Delete | Retire | Conclude
+Command = Declare | End | Pause | Delete  # from `Admin`
+Control = Skip | Report | Configure | Limit | Retire | Expire | Conclude | Command

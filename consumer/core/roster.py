@@ -37,6 +37,7 @@ class Experiment(Struct):
     # What its counts are counts of. Once it has any, a change of the defaults leaves these alone.
     per: Per = "impression"
     goals: dict[str, int] = {}  # the one that it maximises first, each with when it was added
+    paused: tuple[str, ...] = ()
 
     @property
     def goal(self) -> str:
@@ -224,6 +225,7 @@ class Roster:
             else:
                 self._goals.start(each, number, experiment.slots.values(), own, now_ms)
         experiment.goals = {each: experiment.goals.get(each, now_ms) for each in wanted}
+        self._activity.experiments["duration_ms"][number] = config.duration_ms or 0
         self._update_scope(experiment)
 
     def _update_scope(self, experiment: Experiment) -> None:

@@ -6,7 +6,6 @@ the policy's word, the shard's owner asks for it and writes the answer to the jo
 """
 
 from collections import Counter
-from dataclasses import replace
 from typing import NamedTuple, assert_never
 
 import numpy as np
@@ -14,8 +13,10 @@ from msgspec import structs
 from numpy.typing import NDArray
 
 from consumer.core.activity import Activity
+from consumer.core.closures import FOR_GOOD, Closures
+from consumer.core.commands import Standing, after, standing_of
 from consumer.core.deciding import decide
-from consumer.core.decision import Decision, final
+from consumer.core.decision import Decision, final, resumed
 from consumer.core.events import Events
 from consumer.core.experiment import DAY_MS, Rules
 from consumer.core.goals import Goals
@@ -30,13 +31,16 @@ from consumer.core.records import (
     Declare,
     Delete,
     End,
+    Expire,
     Limit,
+    Pause,
     Report,
     Retire,
     Skip,
 )
 from consumer.core.roster import UNKNOWN, Experiment, Roster
 from consumer.core.sources import Sources, StreamTime
+from consumer.errors import InputError
 
 
 class Forgotten(NamedTuple):
@@ -57,6 +61,7 @@ class Shard:
         self.join = self.roster.join
         self.ending: dict[str, str | None] = {}  # the arm asked for, until the owner concludes
         self.ended: dict[str, Decision] = {}
+        self.closures = Closures()
         self.skipped: Counter[str] = Counter()
         self.forgotten = 0
         # No part of the state: which decisions are out of date, and what the owner should log.
@@ -79,12 +84,13 @@ class Shard:
             case Limit():
                 self.limit = record.entries
                 self._evict()
-            case Declare():
-                self._declare(record)
-            case End():
-                self._end(record)
+            case Declare() | End() | Pause():
+                self._obey(record)
             case Delete():
-                self._remove(record.experiment)
+                self.remove(record.experiment)
+                self.closures.delete(record.experiment, record.before_ms)
+            case Expire():
+                self.ending |= dict.fromkeys(self.overdue(record.time_ms))
             case Retire():
                 self._retire(record)
             case Conclude():
@@ -93,8 +99,9 @@ class Shard:
                 assert_never(record)
 
     def count(self, events: Events, front_ms: int) -> None:
-        if self.ended or self.ending:
-            events = self._without_ended(events)
+        if self.ended or self.ending or self.closures.deleted:
+            events, dropped = self.closures.admitted(events, self._has_ended, front_ms)
+            self.skipped += dropped
         if not len(events.rows):
             return
         scopes = self.roster.scopes(events.experiments)
@@ -105,6 +112,10 @@ class Shard:
             self.roster.learn(_arms_of(events, slots == UNKNOWN), self._dormant(newest_ms))
             scopes = self.roster.scopes(events.experiments)
             rows, slots = self._placed(rows, scopes, events.arms)
+        in_time = self.activity.in_time(rows, scopes, self.rules.grace_ms, front_ms)
+        if in_time is not None and not in_time.all():
+            self.skipped["ended_experiment"] += len(rows) - int(in_time.sum())
+            rows, slots = rows.compress(in_time), slots[in_time]
 
         goals = np.array([0, *self.goals.numbers(events.sides[1:])], np.uint8)  # by side
         has_shared = (scopes["number"] == EVERY_EXPERIMENT).any()
@@ -120,6 +131,7 @@ class Shard:
 
     def advance(self, time: StreamTime) -> None:
         self.goals.advance(time.impressions, time.rewards)
+        self.activity.reached_ms = time.impressions.safe_ms or 0
         if time.safe_ms is not None:
             self.join.expire(time.safe_ms)
         if self.roster.version_1_salts and not self.join.rewards.live:
@@ -146,6 +158,29 @@ class Shard:
 
     def names(self) -> list[str]:
         return [*self.roster.experiments, *self.ended]
+
+    def standing(self, name: str) -> Standing | None:
+        if name in self.ended:
+            return standing_of(self.ended[name])
+        experiment = self.roster.experiments.get(name)
+        if experiment is None:
+            return None
+        has_counts = self.activity.experiments["impressions"][experiment.number] > 0
+        return Standing(
+            arms=frozenset(experiment.slots),
+            declaration=experiment.declaration,
+            paused=frozenset(experiment.paused),
+            ended=name in self.ending,
+            kept=self.ending.get(name),
+            per=experiment.per if has_counts else None,
+            goals=tuple(experiment.goals) if has_counts else (),
+        )
+
+    def overdue(self, now_ms: int) -> dict[str, int]:
+        """The running experiments whose durations are over, each with the time when it was."""
+        deadlines_ms = self.activity.deadlines_ms(now_ms).items()
+        named = ((self.roster.by_number[number].name, ms) for number, ms in deadlines_ms)
+        return {name: deadline_ms for name, deadline_ms in named if name not in self.ending}
 
     def is_declared(self, name: str) -> bool:
         experiment = self.roster.experiments.get(name)
@@ -187,13 +222,11 @@ class Shard:
         decision = structs.replace(decision, epoch=epoch, version=version, time_ms=time_ms)
         return final(decision, kept) if name in self.ending else decision
 
-    def _without_ended(self, events: Events) -> Events:
-        has_ended = np.array([self._has_ended(name) for name in events.experiments])
-        if not has_ended.any():
-            return events
-        rows = events.rows[~has_ended[events.rows["experiment"]]]
-        self.skipped += Counter(ended_experiment=len(events.rows) - len(rows))
-        return replace(events, rows=rows)
+    def conclusion(self, name: str) -> Conclude:
+        """For the owner to journal, once the experiment has been told to end."""
+        decision = self.decide(name, "", 0, 0)
+        assert decision is not None
+        return Conclude(self.roster.experiments[name].serial, decision)
 
     def _has_ended(self, name: str) -> bool:
         return name in self.ended or name in self.ending
@@ -224,7 +257,7 @@ class Shard:
                 impressions = int(self.activity.experiments["impressions"][experiment.number])
                 self._newly_forgotten.append(Forgotten(experiment.name, impressions))
                 self.forgotten += 1
-                self._remove(experiment.name)
+                self.remove(experiment.name)
 
     def _names_of(self, numbers: NDArray[np.intp]) -> set[str]:
         known = self.roster.by_number
@@ -241,12 +274,26 @@ class Shard:
         self.rules = rules
         self._evict()
 
-    def _declare(self, record: Declare) -> None:
-        name = record.experiment
-        if self._has_ended(name) or not self.roster.declare(name, record.declaration):
+    def _obey(self, command: Declare | End | Pause) -> None:
+        name, before = command.experiment, self.standing(command.experiment)
+        if before is None and not isinstance(command, Declare):
+            return
+        try:
+            standing = after(before or Standing(), command)
+        except InputError:
+            self.skipped += Counter(refused_declaration=int(isinstance(command, Declare)))
+            return
+        if isinstance(command, Declare) and not self.roster.declare(name, command.declaration):
             self.skipped["refused_declaration"] += 1
-        else:
-            self._changed_names.add(name)
+            return
+        self._changed_names.add(name)
+        if name in self.ended:
+            self.ended[name] = final(resumed(self.ended[name], standing.paused), standing.kept)
+            return
+        self.roster.experiments[name].paused = tuple(sorted(standing.paused))
+        self.closures.reopen(name)
+        if standing.ended:
+            self.ending[name] = standing.kept
 
     def _retire(self, record: Retire) -> None:
         experiment = self.roster.experiments.get(record.experiment)
@@ -255,26 +302,30 @@ class Shard:
             self.activity.arms["in_play"][slot] = False
             self._changed_names.add(record.experiment)
 
-    def _end(self, record: End) -> None:
-        """Ending again may name another arm, but never goes back to the leader."""
-        name, arm = record.experiment, record.arm
-        experiment = self.roster.experiments.get(name)
-        if experiment and (arm is None or arm in experiment.slots):
-            self.ending[name] = arm or self.ending.get(name)
-        elif name in self.ended and any(each.arm == arm for each in self.ended[name].arms):
-            self.ended[name] = final(self.ended[name], arm)
-            self._changed_names.add(name)
-
     def _conclude(self, record: Conclude) -> None:
         name = record.decision.experiment
         is_awaited = name in self.ending and self.roster.experiments[name].serial == record.serial
-        if is_awaited and self.ending[name] in (None, record.decision.best_arm):
-            self._remove(name)
-            self.ended[name] = record.decision
+        if not is_awaited or self.ending[name] not in (None, record.decision.best_arm):
+            return
+        experiment, heard_ms = self.roster.experiments[name], self.last_seen_ms(name)
+        self.keep_ended(resumed(record.decision, experiment.paused), heard_ms)
 
-    def _remove(self, name: str) -> None:
+    def keep_ended(self, decision: Decision, heard_ms: int) -> None:
+        """In place of all else that the shard has of the experiment."""
+        self.remove(decision.experiment)
+        self.ended[decision.experiment] = decision
+        if decision.settings and decision.settings.duration_ms:
+            self.closures.heard_ms[decision.experiment] = heard_ms
+            for name in self.closures.surplus(
+                self.activity.reached_ms - self.rules.idle_timeout_ms
+            ):
+                self.remove(name)
+                self.closures.delete(name, FOR_GOOD)
+
+    def remove(self, name: str) -> None:
         self.ending.pop(name, None)
         self.ended.pop(name, None)
+        self.closures.heard_ms.pop(name, None)
         self.roster.version_1_salts.pop(name, None)
         if experiment := self.roster.experiments.get(name):
             self.roster.remove(experiment)

@@ -8,19 +8,23 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from consumer.core import limits
+from consumer.core.commands import Standing, after
 from consumer.core.decision import Decision
 from consumer.core.events import CLICK, HOLDOUT, NO_ID, ROW, Events
 from consumer.core.experiment import CLICKS, IMPRESSIONS, Config, Per, Policy, Rules
+from consumer.core.hints import unknown
 from consumer.core.ids import hash_ids
 from consumer.core.native import Table
 from consumer.core.progress import RecentTimes
-from consumer.core.records import Declare, Watermark
+from consumer.core.records import Declare, Delete, End, Expire, Pause, Watermark
 from consumer.core.retirement import Retirement
 from consumer.core.shard import Shard
 from consumer.core.sources import StreamTime, slowest
 from consumer.errors import InputError
 from consumer.settings import declaration, duration_ms
 from consumer.settings.experiments import goal_name
+from consumer.settings.values import about
+from consumer.settings.values import name as arm_name
 
 log = logging.getLogger(__name__)
 
@@ -69,7 +73,23 @@ class Engine:
     def declare(self, experiment: str, arms: Values, **settings: Any) -> None:
         """Takes the keys of an experiments file: policy, window, min_weight and the rest."""
         table = {"arms": _as_list(arms), **settings}
-        self._shard.apply(Declare(experiment, declaration(experiment, table)))
+        self._obey(Declare(experiment, declaration(experiment, table)))
+
+    def pause(self, experiment: str, arm: str | int) -> None:
+        """Give the arm no weight until it is resumed. Its counts stay."""
+        self._obey(Pause(experiment, arm_name(arm)))
+
+    def resume(self, experiment: str, arm: str | int) -> None:
+        self._obey(Pause(experiment, arm_name(arm), paused=False))
+
+    def end(self, experiment: str, arm: str | int | None = None) -> None:
+        """Give `arm`, or else the leader, all the weight. Later events are not counted."""
+        self._obey(End(experiment, None if arm is None else arm_name(arm)))
+
+    def delete(self, experiment: str) -> None:
+        """Events from before the latest time so far will not start it again."""
+        self._standing(experiment)
+        self._shard.apply(Delete(experiment, self._time_ms))
         self._version += 1
 
     def impressions(
@@ -121,6 +141,10 @@ class Engine:
         self._count(experiment or "", rows, arms)
 
     def decide(self, experiment: str) -> Decision:
+        # Only now, since a caller may give a day's impressions before that day's clicks.
+        if (now_ms := self._times.watermark(0).latest_ms) and self._shard.overdue(now_ms):
+            self._shard.apply(Expire(now_ms))
+            self._conclude()
         decision = self._shard.decide(experiment, "engine", self._version, self._time_ms)
         if decision is None:
             raise InputError(f"{experiment!r} has no arms yet: declare it or give it impressions")
@@ -130,6 +154,24 @@ class Engine:
     def dropped(self) -> dict[str, int]:
         """How many events were not counted, by reason."""
         return self._shard.dropped
+
+    def _standing(self, experiment: str) -> Standing:
+        if standing := self._shard.standing(experiment):
+            return standing
+        raise unknown("experiment", experiment, self._shard.names())
+
+    def _obey(self, command: Declare | End | Pause) -> None:
+        name = command.experiment
+        before = self._shard.standing(name) if isinstance(command, Declare) else self._standing(name)
+        with about(f"experiment {name!r}"):
+            after(before or Standing(), command)
+        self._shard.apply(command)
+        self._conclude()
+        self._version += 1
+
+    def _conclude(self) -> None:
+        for name in list(self._shard.ending):
+            self._shard.apply(self._shard.conclusion(name))
 
     def _side(self, goal: str) -> int:
         if goal not in self._sides[1:]:

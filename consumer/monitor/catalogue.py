@@ -20,6 +20,7 @@ DROP_REASONS = (
     "unwatched_goal",
     "no_unit",
     "ended_experiment",
+    "deleted_experiment",
     "too_many_arms",
     "too_many_experiments",
     "refused_declaration",

@@ -54,6 +54,11 @@ KEYS: dict[str, values.Reader] = {
     "holdout": values.number(0, 0.99),
     "control": values.name,
     "max_reward": values.number(1e-12, 1e100),
+    "duration": values.positive_duration_ms,
+}
+# What `Declaration` calls each key.
+_FIELDS = {
+    key: f"{key}_ms" if read is values.positive_duration_ms else key for key, read in KEYS.items()
 }
 
 
@@ -69,9 +74,19 @@ def declaration(name: str, table: Mapping[str, Any]) -> Declaration:
             raise InputError(f"min_weight: must be at most 1/{len(given['arms'])}, an even share")
         if "control" in given and given["control"] not in given["arms"]:
             raise InputError(f"control: {given['control']!r} is not one of the arms")
-    return Declaration(
-        window_ms=given.pop("window", None), half_life_ms=given.pop("half_life", None), **given
-    )
+    return Declaration(**{_FIELDS[key]: value for key, value in given.items()})
+
+
+def table_of(declared: Declaration) -> dict[str, Any]:
+    """The table that `declaration` would read as this."""
+    table = {}
+    for key, field in _FIELDS.items():
+        value = getattr(declared, field)
+        if isinstance(value, tuple):
+            table[key] = list(value)
+        elif value is not None:
+            table[key] = value if key == field else values.duration_text(value)
+    return table
 
 
 def load_experiments(path: Path) -> dict[str, Mapping[str, Any]]:

@@ -2,15 +2,15 @@
 
 import math
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import timedelta
-from difflib import get_close_matches
 from numbers import Integral, Real
 from reprlib import repr as brief
 from typing import Any
 
 from consumer.core import limits
+from consumer.core.hints import unknown as unknown
 from consumer.errors import InputError
 
 Reader = Callable[[Any], Any]
@@ -37,15 +37,6 @@ def about(subject: object) -> Iterator[None]:
         yield
     except InputError as error:
         raise InputError(f"{subject}: {error}") from None
-
-
-def unknown(kind: str, name: object, known: Collection[str]) -> InputError:
-    hint = ""
-    if nearest := get_close_matches(re.sub(r"[-. ]", "_", str(name)[:100].lower()), known, n=1):
-        hint = f"; did you mean {nearest[0]!r}?"
-    elif 0 < len(known) <= 12:
-        hint = f"; use one of {', '.join(sorted(known))}"
-    return InputError(f"unknown {kind} {brief(name)}{hint}")
 
 
 def table(value: object, readers: Mapping[str, Reader]) -> dict[str, Any]:
@@ -80,6 +71,12 @@ def duration_ms(value: object) -> int:
     if not 0 <= total_ms <= limits.MAX_WINDOW_MS:
         raise InputError(f"must be from 0 to {limits.MAX_WINDOW_MS // _UNITS_MS['d']} days")
     return round(total_ms)
+
+
+def duration_text(length_ms: int) -> str:
+    """In the largest unit that measures it whole."""
+    unit = next(unit for unit in ("d", "h", "m", "s", "ms") if length_ms % _UNITS_MS[unit] == 0)
+    return f"{length_ms // _UNITS_MS[unit]}{unit}"
 
 
 def positive_duration_ms(value: object) -> int:

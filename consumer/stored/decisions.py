@@ -32,7 +32,7 @@ def _without_watched(decision: Decision) -> Decision:
 
 
 def _without_arms_out_of_play(decision: Decision) -> Decision:
-    in_play = tuple(arm for arm in decision.arms if arm.state is None)
+    in_play = tuple(arm for arm in decision.arms if arm.state in (None, "paused"))
     return structs.replace(decision, arms=in_play, holdout_arms=None)
 
 

@@ -1,6 +1,7 @@
 """Journal records as they are stored. Every name and type here is part of format version 2.
 
-Version 1 had the same records, but for `retire` and `conclude`, and another form of `report`.
+Version 1 had the same records, but for `pause`, `retire`, `expire` and `conclude`, and another form
+of `report`.
 """
 
 from __future__ import annotations
@@ -89,6 +90,17 @@ class _End(_Record, tag="end"):
 
 class _Delete(_Record, tag="delete"):
     experiment: str
+    before_ms: schema.Time = 0  # version 1 had none
+
+
+class _Pause(_Record, tag="pause"):
+    experiment: str
+    arm: str
+    paused: bool
+
+
+class _Expire(_Record, tag="expire"):
+    time_ms: schema.Time
 
 
 class _Retire(_Record, tag="retire"):
@@ -102,7 +114,8 @@ class _Conclude(_Record, tag="conclude"):
     decision: Decision  # in its published form, which only ever gains fields
 
 
-_Control = _Skip | _Report | _Configure | _Limit | _Declare | _End | _Delete | _Retire | _Conclude
+_Command = _Declare | _End | _Pause | _Delete
+_Control = _Skip | _Report | _Configure | _Limit | _Retire | _Expire | _Conclude | _Command
 _STORED_FORMS = dict(zip(get_args(records.Control), get_args(_Control), strict=True))
 _CORE_FORMS = {stored_form: core_form for core_form, stored_form in _STORED_FORMS.items()}
 

@@ -57,6 +57,7 @@ class Declaration(Struct):
     per: Per | None = None
     goal: str | None = None
     watch: tuple[str, ...] | None = None
+    duration_ms: Duration | None = None
 
 
 class Watermark(Struct):

@@ -7,6 +7,7 @@ import numpy as np
 from msgspec import Meta, Struct
 
 from consumer.core import activity, limits
+from consumer.core.closures import Closures
 from consumer.core.decision import Decision
 from consumer.core.experiment import Rules
 from consumer.core.goals import MAX_GOALS, Goals
@@ -24,6 +25,8 @@ from consumer.stored.statistics import Statistics
 EXPERIMENT_ACTIVITY = {
     "impressions": Column("impressions", "<i8"),
     "last_ms": Column("last_ms", "<i8"),
+    "started_ms": Column("started_ms", "<i8"),
+    "duration_ms": Column("duration_ms", "<i8"),
     "learnt": Column("learnt", "?"),
 }
 ARM_ACTIVITY = {
@@ -56,6 +59,12 @@ class StoredExperiment(Struct):
     slots: dict[str, Count]
     per: schema.Per
     goals: Annotated[dict[str, int], Meta(min_length=1)]
+    paused: tuple[str, ...] = ()
+
+
+class StoredClosures(Struct):
+    deleted: dict[str, schema.Time] = {}
+    heard_ms: dict[str, int] = {}
 
 
 class State(Struct):
@@ -69,6 +78,8 @@ class State(Struct):
     slot_count: Count
     ending: dict[str, str | None]
     ended: dict[str, Decision]  # in their published form, which only ever gains fields
+    closures: StoredClosures
+    reached_ms: schema.Time
     skipped: dict[str, Count]
     forgotten: Count
     evicted: Count
@@ -96,6 +107,8 @@ def store(shard: Shard) -> State:
         slot_count=roster.slot_count,
         ending=shard.ending,
         ended=shard.ended,
+        closures=converted(shard.closures, StoredClosures),
+        reached_ms=shard.activity.reached_ms,
         skipped=dict(shard.skipped),
         forgotten=shard.forgotten,
         evicted=join.evicted,
@@ -118,6 +131,8 @@ def restore(state: State) -> Shard:
     shard.sources.next_event, shard.sources.next_skip = state.next_event, state.next_skip
     shard.sources.listed = converted(state.listed, dict[str, Listing])
     shard.skipped, shard.forgotten = Counter(state.skipped), state.forgotten
+    shard.closures = converted(state.closures, Closures)
+    shard.activity.reached_ms = state.reached_ms
     _restore_join(shard.join, state)
     experiments = converted(state.experiments, list[Experiment])
     shard.roster.restore(experiments, state.serial, state.slot_count)

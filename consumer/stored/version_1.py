@@ -17,13 +17,20 @@ from msgspec import Struct, structs
 from numpy.lib.format import descr_to_dtype
 from numpy.typing import NDArray
 
+from consumer.core.activity import NOT_STARTED
 from consumer.core.decision import Decision
 from consumer.core.ids import hash_ids, salts
 from consumer.core.join.entries import slots_of
 from consumer.core.native import Table
 from consumer.stored import schema, statistics
 from consumer.stored.columns import StoredTable
-from consumer.stored.state import JOIN_COUNTS, State, StoredExperiment, StoredListing
+from consumer.stored.state import (
+    JOIN_COUNTS,
+    State,
+    StoredClosures,
+    StoredExperiment,
+    StoredListing,
+)
 from consumer.stored.version_1_tally import upgraded_tally
 
 
@@ -95,6 +102,8 @@ def snapshot_state(data: bytearray) -> tuple[State, Callable[[Table], None]]:
         slot_count=old.slot_count,
         ending={},
         ended=old.ended,
+        closures=StoredClosures(),
+        reached_ms=0,
         skipped=old.skipped,
         forgotten=0,
         evicted=old.evicted,
@@ -103,7 +112,7 @@ def snapshot_state(data: bytearray) -> tuple[State, Callable[[Table], None]]:
         shard_counts=shard_counts,
         experiment_counts=_table(**dict.fromkeys(JOIN_COUNTS, np.zeros(len(activity), np.int64))),
         version_1_salts={e.name: salt for e, salt in zip(old.experiments, old_salts, strict=True)},
-        experiment_activity=_experiment_activity(activity, experiments),
+        experiment_activity=_experiment_activity(activity, experiments, tally.experiments),
         arm_activity=_arm_activity(old.arm_activity.unpacked(), experiments),
         statistics={"clicks": statistics.store(tally)},
     )
@@ -141,11 +150,18 @@ def _resalting(experiments: list[StoredExperiment], slot_count: int) -> Callable
     return resalt
 
 
-def _experiment_activity(old: Table, experiments: list[StoredExperiment]) -> StoredTable:
+def _experiment_activity(
+    old: Table, experiments: list[StoredExperiment], counts: Table
+) -> StoredTable:
+    started_ms = np.full(len(old), NOT_STARTED)
+    started = [each.number for each in experiments if old["impressions"][each.number]]
+    started_ms[started] = counts["start_ms"][started, 0]
     learnt = [each.number for each in experiments if not each.declaration]
     return _table(
         impressions=old["impressions"],
         last_ms=old["last_ms"],
+        started_ms=started_ms,
+        duration_ms=np.zeros(len(old), np.int64),
         learnt=np.isin(np.arange(len(old)), learnt),
     )
 

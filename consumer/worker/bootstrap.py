@@ -9,7 +9,7 @@ import logging
 from collections.abc import Iterator, Mapping
 from contextlib import closing, suppress
 
-from consumer.core.records import Declare, Delete, End, Source
+from consumer.core.records import Command, Source
 from consumer.errors import InputError, StateError
 from consumer.kafka.port import Cluster, Partition, RefusedError, Topic, UnavailableError
 from consumer.kafka.scan import scan
@@ -145,9 +145,7 @@ def _used_topic(cluster: Cluster, layout: Layout, topics: Mapping[str, Topic]) -
     if other := next((at for at in written if at.topic != layout.journal), None):
         return other.topic
     records = (record for at in written for batch in scan(cluster, at) for record in batch)
-    only_commands = all(
-        isinstance(journals.decode(record.value), Declare | End | Delete) for record in records
-    )
+    only_commands = all(isinstance(journals.decode(record.value), Command) for record in records)
     return None if only_commands else layout.journal
 
 

@@ -3,6 +3,8 @@
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 
+from msgspec import structs
+
 from consumer.core.decision import Decision, final
 from consumer.core.records import Conclude, Configure, Control, Limit
 from consumer.kafka.port import Cluster, Commit, Member, Partition, Record, UnavailableError, Writer
@@ -32,17 +34,15 @@ class ControlWriter:
         shard, conclusions = owned.shard, []
         assert shard is not None
         for name, arm in shard.ending.items():
-            decision = shard.decide(name, "", 0, 0)
-            assert decision is not None
+            serial, decision = structs.astuple(shard.conclusion(name))
             # Format version 1 did not journal the leader, but clients may be serving it already.
             earlier = published.get(name)
             if arm is None and earlier and self._is_ending_of(owned, earlier):
                 decision = final(decision, earlier.best_arm)
-            serial = shard.roster.experiments[name].serial
             conclusions.append(Conclude(serial, fitted(decision, "msgpack")))
         self._append(owned, *conclusions)
 
-    def maintain(self, member: Member[Record], live: Collection[OwnedShard]) -> None:
+    def maintain(self, member: Member[Record], live: Collection[OwnedShard], now_s: float) -> None:
         # The offsets are only for tools that show lag. The metadata tells other workers the size.
         commits = {each.journal: Commit(each.offset, str(each.held)) for each in live}
         if commits and commits != self._committed:
@@ -52,6 +52,7 @@ class ControlWriter:
         for owned in live:
             self.configure(owned)
             self._retire_arms(owned)
+            self._expire(owned, now_s)
         if crowded := [owned for owned in live if self._is_crowded(owned)]:
             everyone = self._cluster.commits(self._group) | commits
             sizes = {at: int(c.metadata) for at, c in everyone.items() if c.metadata.isdecimal()}
@@ -67,6 +68,11 @@ class ControlWriter:
         assert owned.shard is not None
         if (now_ms := owned.shard.stream_time().impressions.safe_ms) is not None:
             self._append(owned, *owned.retirement.review(owned.shard, now_ms))
+
+    def _expire(self, owned: OwnedShard, now_s: float) -> None:
+        assert owned.shard is not None
+        if owned.caught_up:
+            self._append(owned, *owned.expiry.review(owned.shard, now_s))
 
     def _is_crowded(self, owned: OwnedShard) -> bool:
         assert owned.shard is not None

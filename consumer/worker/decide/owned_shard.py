@@ -8,6 +8,7 @@ that clients never see counts go back.
 import logging
 from collections.abc import Generator, Sequence
 
+from consumer.core.expiry import Expiry
 from consumer.core.records import Block, End
 from consumer.core.retirement import Retirement
 from consumer.core.shard import Forgotten, Shard
@@ -33,7 +34,7 @@ class OwnedShard:
         self.end = 0  # of the journal, when last asked
         self.live = False
         self.idle: set[str] = set()
-        self.retirement = Retirement()
+        self.retirement, self.expiry = Retirement(), Expiry()
         self.ended_at: dict[str, int] = {}  # the offset of each `End` that awaits its conclusion
         self.written = -1  # the offset of the last record that this owner wrote
         self.failures = 0  # of restoring, in a row

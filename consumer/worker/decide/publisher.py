@@ -171,6 +171,8 @@ class Publisher:
             self.limiter.forget(name)
             if name not in self._sent and name not in self._on_topic:
                 return
+            if (last := self._sent.get(name)) and last.decision and last.decision.ended:
+                log.info("removed %r, which had ended on %r", name, last.decision.best_arm)
             receipt = self._writer.send(target, None, key, tombstone_headers(self._epoch, version))
         self._sent[name] = sent = _Sent(number, version, decision, owned.shard.last_seen_ms(name))
         self._in_flight.append((name, sent, receipt))

@@ -170,7 +170,8 @@ class Decide:
         unread |= {each.journal: 0 for each in self.shards.values() if each.failures}
         for partition, end in self._cluster.offsets(reading, "end").items():
             reading[partition].refresh(end)
-        self._control.maintain(member, [each for each in reading.values() if each.live])
+        live = [each for each in reading.values() if each.live]
+        self._control.maintain(member, live, self._clock.elapsed_s())
         if self.watchdog.should_reconnect(unread, self._clock.elapsed_s()):
             self._member = None
             member.close()

@@ -64,7 +64,7 @@ class Admin:
         admin._settings = settings
         # Settings that only say where Kafka is are not the workers' own.
         plain = Settings()
-        if settings.sides != plain.sides or settings.input_topics != plain.input_topics:
+        if (settings.sides, settings.impression_topics) != (plain.sides, plain.impression_topics):
             admin._goals = settings.sides[1:]
         return admin
 
@@ -209,5 +209,7 @@ class Admin:
 
 
 def _names(given: Names) -> list[str]:
-    several = given if isinstance(given, Iterable) and not isinstance(given, str | bytes) else [given]
+    several = (
+        given if isinstance(given, Iterable) and not isinstance(given, str | bytes) else [given]
+    )
     return list(dict.fromkeys(map(values.name, several)))

@@ -23,7 +23,7 @@ RECENT_RECORDS = 256
 def current_standings(
     cluster: Cluster, layout: Layout, journal: Topic, names: Collection[str] | None = None
 ) -> dict[str, Standing]:
-    """Every experiment that exists. Those in `names`, by default all, are current with no worker."""
+    """Every experiment that exists. Those in `names`, or else all, are current with no worker."""
     shards = {shard_of(name, journal.partitions) for name in names or ()}
     partitions = {Partition(layout.journal, n) for n in shards or range(journal.partitions)}
     # The journal first: a command that is trimmed from it meanwhile is in the decisions by then.

@@ -32,7 +32,8 @@ class Standing(Struct, frozen=True):
 
 
 def standing_of(decision: Decision) -> Standing:
-    has_counts = any(arm.impressions for arm in decision.arms)
+    watched = (arm.mean for arms in (decision.watched or {}).values() for arm in arms)
+    has_counts = any(mean is not None for mean in (*(arm.mean for arm in decision.arms), *watched))
     return Standing(
         arms=frozenset(arm.arm for arm in decision.arms),
         declaration=declaration_of(decision),

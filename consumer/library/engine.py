@@ -162,7 +162,9 @@ class Engine:
 
     def _obey(self, command: Declare | End | Pause) -> None:
         name = command.experiment
-        before = self._shard.standing(name) if isinstance(command, Declare) else self._standing(name)
+        before = (
+            self._shard.standing(name) if isinstance(command, Declare) else self._standing(name)
+        )
         with about(f"experiment {name!r}"):
             after(before or Standing(), command)
         self._shard.apply(command)

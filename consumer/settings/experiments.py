@@ -79,7 +79,7 @@ def declaration(name: str, table: Mapping[str, Any]) -> Declaration:
 
 def table_of(declared: Declaration) -> dict[str, Any]:
     """The table that `declaration` would read as this."""
-    table = {}
+    table: dict[str, Any] = {}
     for key, field in _FIELDS.items():
         value = getattr(declared, field)
         if isinstance(value, tuple):

@@ -24,7 +24,7 @@ def new_shard(**changes):
     return shard
 
 
-def block_records(events, source="source", first_offset=0):
+def block_records(events, source="source", first_offset=0, front_ms=0):
     experiments = list(dict.fromkeys(event.experiment for event in events))
     arms = list(dict.fromkeys(event.arm or "" for event in events))
     rows = np.zeros(len(events), ROW)
@@ -40,7 +40,7 @@ def block_records(events, source="source", first_offset=0):
     rows["side"] = [SIDES.index(event.goal) if event.click else 0 for event in events]
     one_shard = np.zeros(len(experiments), np.int16)
     runs = [(source, len(events))]
-    split = blocks.split(Events(experiments, arms, rows, SIDES), runs, one_shard, 1, 0)
+    split = blocks.split(Events(experiments, arms, rows, SIDES), runs, one_shard, 1, front_ms)
     return [record for _, record in split]
 
 
@@ -49,9 +49,10 @@ def _indices(names, values):
     return [index[value] for value in values]
 
 
-def give(shard, events):
+def give(shard, events, front_ms=0):
     """Apply the events, as the next offsets of one source."""
-    for record in block_records(events, first_offset=shard.sources.next_event.get("source", 0)):
+    offset = shard.sources.next_event.get("source", 0)
+    for record in block_records(events, first_offset=offset, front_ms=front_ms):
         shard.apply(blocks.decode(record))
 
 

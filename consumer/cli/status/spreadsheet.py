@@ -21,7 +21,8 @@ _PLAIN_NUMBER = re.compile(r"0|[1-9][0-9]{0,10}")
 def write_csv(decisions: Sequence[Decision], file: TextIO) -> None:
     goals = sorted({goal for decision in decisions for goal in decision.watched or ()})
     watched = [f"{goal}_{column}" for goal in goals for column in _RESULT]
-    rows = [[*_EXPERIMENT, *_ARM, *_RESULT, *watched], *(r for d in decisions for r in _rows(d, goals))]
+    rows: list[list[object]] = [[*_EXPERIMENT, *_ARM, *_RESULT, *watched]]
+    rows += (row for decision in decisions for row in _rows(decision, goals))
     # Quoted, since some spreadsheets also split at semicolons.
     csv.writer(file, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC).writerows(
         [_as_text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows
@@ -31,11 +32,12 @@ def write_csv(decisions: Sequence[Decision], file: TextIO) -> None:
 def _rows(decision: Decision, goals: list[str]) -> Iterator[list[object]]:
     started_ms, watched = decision.started_ms, decision.watched or {}
     started = None if started_ms is None else datetime.fromtimestamp(started_ms // 1000, UTC)
+    roles = decision.control, decision.leader, decision.winner
     for place, arm in enumerate(decision.arms):
         row: list[object] = [decision.experiment, arm.arm, arm.state]
         row += started and started.replace(tzinfo=None), int(decision.ended)
         row += decision.goal, decision.per
-        row += (int(arm.arm == each) for each in (decision.control, decision.leader, decision.winner))
+        row += (int(arm.arm == holder) for holder in roles)
         row += arm.weight, arm.impressions, *_result(arm)
         for goal in goals:
             row += _result(watched[goal][place]) if goal in watched else [None] * len(_RESULT)

@@ -1,6 +1,7 @@
 import pytest
 
 from consumer import Admin, DecisionClient, InputError, UcbError
+from consumer.admin.changes import Change
 from consumer.core import limits
 from tests.support.producing import create_inputs, read, write
 from tests.support.workers import Worker
@@ -23,18 +24,32 @@ def test_with_no_worker_commands_are_checked_against_those_before_them(admin, ca
     with pytest.raises(InputError, match="unknown arm 'z'; use one of a, b"):
         admin.end("banner", "z")
 
-    admin.end("banner", "b")
-    admin.end("banner", "b")
-    with pytest.raises(InputError, match="has already ended, and serves 'b'"):
+    admin.pause("banner", "a")
+    with pytest.raises(InputError, match="'b' is its last arm in play"):
+        admin.pause("banner", "b")
+    with pytest.raises(InputError, match="every arm that it lists is paused"):
+        admin.apply({"banner": {"arms": ["a"]}})
+    with pytest.raises(InputError, match="'a' is paused; resume it first"):
         admin.end("banner", "a")
-    with pytest.raises(InputError, match="'banner' has ended, so nothing was applied"):
-        admin.apply({"other": AB, "banner": AB})
-    with pytest.raises(InputError, match="unknown experiment 'other'"):
-        admin.end("other")
+    assert admin.end("banner", "b") == admin.end(["banner"]) == {"banner": "b"}
+    admin.resume("banner", "a")
+    assert admin.end("banner", "a") == {"banner": "a"}
+
+    changes = admin.apply({"other": AB, "banner": AB})
+    assert changes == [Change("other", "declared", ("2 arms",)), Change("banner", "ended")]
+    with pytest.raises(InputError, match="unknown experiment 'third'"):
+        admin.delete(["other", "third"])
+    assert admin.declarations() == {"other": AB}
 
     admin.delete("banner")
     admin.apply({"banner": AB})
     assert admin.decisions() == {}
+
+
+def test_commands_far_back_are_found_while_no_worker_has_obeyed_them(admin):
+    admin.apply({f"test-{number}": AB for number in range(1500)})
+    assert admin.end("test-0") == {"test-0": None}
+    assert len(admin.declarations()) == 1499
 
 
 def test_one_bad_table_records_nothing(admin, broker, name):
@@ -78,13 +93,22 @@ def test_an_experiments_whole_life_and_a_reset(admin, broker, name):
         changed = worker.wait_counts("banner", {"a": (9, 0), "b": (9, 3), "c": (0, 0)})
         assert changed["arms"][0]["weight"] == 0
 
+        admin.pause("banner", "c")
+        worker.wait_until(lambda: client.decision("banner").arms[2].state == "paused")
+        assert {client.choose("banner", unit).arm for unit in range(50)} == {"b"}
+        admin.resume("banner", "c")
+        assert admin.apply({"banner": {"arms": ["b", "c"]}}) == [Change("banner", "unchanged")]
+        [change] = admin.apply({"banner": {"arms": ["b", "c"], "per": "unit"}}, dry_run=True)
+        assert change.loss == "all its counts, which are per impression"
+
         admin.end("banner")
         worker.wait_until(lambda: (final := client.decision("banner")) and final.ended)
         assert {client.choose("banner", unit).arm for unit in range(50)} == {"b"}
         assert admin.decisions()["banner"].best_arm == "b"
         worker.wait_until(lambda: not worker.metric("ucb_weight", experiment="banner"))
-        with pytest.raises(InputError, match="has ended"):
-            admin.apply({"banner": AB})
+        assert admin.apply({"banner": AB}) == [Change("banner", "ended")]
+        admin.end("banner", "c")
+        worker.wait_until(lambda: client.choose("banner", 1).arm == "c")
 
         admin.delete("banner")
         worker.wait_until(lambda: client.decision("banner") is None)

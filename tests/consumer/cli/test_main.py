@@ -1,15 +1,11 @@
-import json
 import subprocess
 import sys
+import tomllib
 
-import msgspec
 import pytest
 
 from consumer.cli.main import parser
-from consumer.core.decision import Lift
 from tests.support.producing import read
-from tests.support.publishing import Publisher
-from tests.support.watched import arm, decision
 
 
 def test_help_loads_no_library():
@@ -27,28 +23,42 @@ def test_every_command_is_documented(pytestconfig):
         }
 
 
-def test_status_prints_a_table_or_json(ucb, broker, name):
-    arms = [arm("a", 12_000, 600, 0.75), arm("日本\x1b[2J", 0, 0, 0.25)]
-    banner = decision("banner", arms, winner="a", holdout=0.1, lift=Lift(0.2, 0.05, None))
-    others = decision("zebra"), decision("alpha", ended=True)
-    Publisher(broker.address, name).create().publish(banner, *others)
+def test_apply_says_what_it_changes_and_a_dry_run_only_that(ucb, broker, name, tmp_path):
+    file = tmp_path / "experiments.toml"
+    file.write_text("".join(f'[experiments.{each}]\narms = ["a", "b"]\n' for each in "wxyz"))
+    assert ucb("apply", "--dry-run", file)[1].startswith("Would declare 'w' with 2 arms.\n")
+    assert "there is no topic" in ucb("status")[1]
+    ucb("apply", file, shards=1)
+    assert ucb("pause", "w", "b") == (0, "Paused 'b' in 'w'.\n")
+    assert ucb("resume", "w", "b") == (0, "Resumed 'b' in 'w'.\n")
+    assert ucb("end", "y", "z")[1].count("it serves its leader") == 2
 
-    status, output = ucb("status", "banner")
-    title, *rows = output.splitlines()
-    assert status == 0
-    assert "holdout 10%, lift +20.0% from +5.0% to ?" in title
-    assert [row.removeprefix("  ") for row in rows] == [
-        "arm          impressions  clicks     mean    lower    upper  weight",
-        "a                 12,000     600  0.05000  0.04000  0.06250   75.0%  best, leader, winner",
-        "日本\\x1b[2J            0       0        -        -        -   25.0%",
-    ]
-    listed = json.loads(ucb("status", "--json")[1])
-    assert [each["experiment"] for each in listed] == ["alpha", "banner", "zebra"]
-    assert listed[1] == json.loads(msgspec.json.encode(banner))
-    assert ucb("status", "baner") == (
-        1,
-        "ucb: unknown experiment 'baner'; did you mean 'banner'?\n",
+    file.write_text(file.read_text().replace('["a", "b"]', '["b", "c"]\nduration = "120m"', 1))
+    changes = (
+        " 'w': added 'c'; removed 'a'; control from 'a' to 'b'; duration from the default to '2h'."
+        "\nUnchanged: 'x'.\n"
+        "Ended, and so passed over: 'y', 'z'. To start one afresh, delete it first.\n"
     )
+    recorded = len(read(broker.address, f"{name}.journal"))
+    assert ucb("apply", "--dry-run", file) == (0, f"Would change{changes}")
+    assert len(read(broker.address, f"{name}.journal")) == recorded
+    assert ucb("apply", file) == (0, f"Changed{changes}")
+
+    file.write_text('[experiments.x]\narms = ["a"]\ngoal = "click"')
+    status, output = ucb("apply", file)
+    assert (status, output.endswith("unknown goal 'click'; did you mean 'clicks'?\n")) == (1, True)
+
+
+def test_a_declaration_is_read_back_as_a_file_for_apply(ucb, tmp_path):
+    file = tmp_path / "experiments.toml"
+    file.write_text(
+        '[experiments."home.\\"top\\""]\narms = ["Früh 🌅", "C:\\\\new", "a\\u001b\\n\\u007f"]\n'
+        'window = "90m"\nholdout = 0.05\nmax_reward = 1e20\nwatch = []\n'
+    )
+    ucb("apply", file, shards=1)
+    status, output = ucb("declarations")
+    assert (status, tomllib.loads(output)) == (0, tomllib.loads(file.read_text()))
+    assert "\x1b" not in output
 
 
 def test_apply_end_delete_and_reset(ucb, broker, name, tmp_path):

@@ -5,7 +5,7 @@ import pytest
 
 from consumer.core import limits
 from consumer.core.experiment import DAY_MS, HOUR_MS, MINUTE_MS, Config, Declaration
-from consumer.core.records import Conclude, Declare, Delete, End, Retire
+from consumer.core.records import Declare, Delete, End, Expire, Pause, Retire
 from consumer.core.retirement import Retirement
 from consumer.core.stats import policy
 from consumer.stored import blocks
@@ -16,10 +16,6 @@ from tests.support.shards import block_records, decisions, give, new_shard, repo
 
 def impressions(arms, at_ms=0, experiment="e"):
     return [Event(False, experiment, arm, None, START_MS + at_ms) for arm in arms]
-
-
-def conclusion(shard, name):
-    return Conclude(shard.roster.experiments[name].serial, shard.decide(name, "", 0, 0))
 
 
 def review(shard, retirement, at_ms):
@@ -38,10 +34,19 @@ def test_a_shard_restored_at_every_step_equals_one_that_never_stopped(seed):
     steady, restarted = (new_shard(max_pending=400, arm_timeout_ms=8000) for _ in range(2))
     for start in range(0, len(events), 200):
         name = rng.choice(events).experiment
-        declaration = Declaration(("a", "z"), window_ms=rng.choice([None, HOUR_MS]), holdout=0.1)
+        window_ms, duration_ms = rng.choice([None, HOUR_MS]), rng.choice([None, 20_000])
+        declared = Declaration(
+            ("a", "z"), window_ms=window_ms, holdout=0.1, duration_ms=duration_ms
+        )
+        now_ms, arm = events[start].time_ms, rng.choice(["a", "z", rng.choice(events).arm])
+        operations = [
+            *(Declare(name, declared), Declare(name, declared), End(name), Delete(name, now_ms)),
+            *(Pause(name, arm), Pause(name, arm, False), Expire(now_ms), report(0)),
+        ]
         commands = [
             *map(blocks.decode, block_records(events[start : start + 230], first_offset=start)),
-            rng.choice([Declare(name, declaration), Delete(name), End(name), report(0)]),
+            *rng.sample(operations, 2),
+            *map(steady.conclusion, list(steady.ending)[: rng.randrange(2)]),
             report(events[start].time_ms),
         ]
         restarted = restored(stored(restarted))
@@ -85,7 +90,7 @@ def test_an_ended_experiment_keeps_about_a_kilobyte():
         for number in range(count):
             give(shard, impressions("abcde" * 20, experiment=f"test-{number}"))
             shard.apply(End(f"test-{number}"))
-            shard.apply(conclusion(shard, f"test-{number}"))
+            shard.apply(shard.conclusion(f"test-{number}"))
         assert not shard.roster.experiments
         return sum(map(len, stored(shard)))
 
@@ -197,7 +202,7 @@ def test_the_fold_never_asks_the_policy(monkeypatch):
     shard = new_shard(arm_timeout_ms=1000)
     give(shard, impressions("ab", experiment="over"))
     shard.apply(End("over"))
-    concluded = conclusion(shard, "over")
+    concluded = shard.conclusion("over")
     monkeypatch.delattr(policy, "decide")
     give(shard, impressions("ab") + impressions("a" * 500, HOUR_MS))
     for record in report(START_MS + DAY_MS), Retire("e", "b", 2), End("e"), concluded:
@@ -216,7 +221,7 @@ def test_a_conclusion_of_an_earlier_experiment_with_the_name_is_passed_over():
     shard = new_shard()
     give(shard, impressions("a"))
     shard.apply(End("e"))
-    stale = conclusion(shard, "e")
+    stale = shard.conclusion("e")
     shard.apply(Delete("e"))
     give(shard, impressions("b"))
     for record in End("e"), stale:

@@ -80,3 +80,24 @@ def test_an_arm_that_is_no_longer_shown_is_retired():
     for minute in range(0, 90, 5):
         engine.impressions("e", ["a"] * 200, times_ms=minute * 60_000)
     assert [(a.state, a.weight) for a in engine.decide("e").arms] == [(None, 1), ("retired", 0)]
+
+
+def test_an_experiment_is_paused_ended_by_its_duration_corrected_and_deleted():
+    engine = Engine()
+    engine.declare("top", arms=[1, 2, 3], duration="1m")
+    times_ms = range(0, 90_000, 100)
+    engine.impressions("top", arms=[1, 2, 3] * 300, ids=range(900), times_ms=times_ms)
+    engine.clicks("top", ids=[*range(1, 99, 3), *range(2, 600, 3)], times_ms=59_999)
+    engine.pause("top", 3)
+    decision = engine.decide("top")
+    assert (decision.ended, decision.best_arm, decision.started_ms) == (True, "2", 0)
+    assert [(arm.impressions, arm.clicks) for arm in decision.arms[:2]] == [(200, 0), (200, 33)]
+    with pytest.raises(InputError, match="experiment 'top': '3' is paused"):
+        engine.end("top", 3)
+    engine.resume("top", 3)
+    engine.end("top", 3)
+    assert engine.decide("top").best_arm == "3"
+    engine.delete("top")
+    engine.impressions("top", arms=[1], times_ms=[80_000])
+    with pytest.raises(InputError, match="unknown experiment 'top'"):
+        engine.end("top")

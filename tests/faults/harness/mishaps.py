@@ -3,7 +3,7 @@
 import msgpack
 
 from consumer.core.experiment import Declaration
-from consumer.core.records import Declare, Delete, End
+from consumer.core.records import Declare, Delete, End, Pause
 from consumer.kafka.port import Commit
 from tests.faults.harness.invariants import MANAGED
 from tests.faults.harness.world import LAYOUT
@@ -123,6 +123,11 @@ def send_other_type(world):
 @mishap
 def declare(world):
     world.command(Declare(MANAGED, Declaration(("a", "b"), world.rng.choice(["ucb1", None]))))
+
+
+@mishap
+def pause_or_resume(world):
+    world.command(Pause(MANAGED, world.rng.choice("ab"), world.rng.random() < 0.7))
 
 
 @mishap

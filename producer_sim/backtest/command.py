@@ -24,6 +24,7 @@ _COLUMNS = {
     "probability": "the chance with which that arm was chosen",
     "unit": "the user or device",
     "experiment": "the experiment's name",
+    "event": "the kind of row, to check that all are impressions",
 }
 _READERS: dict[str, values.Reader] = {
     "policies": values.several(values.one_of(*POLICIES)),

@@ -33,7 +33,7 @@ def refuse(cells: Cells, column: int, wrong: pl.Series | NDArray[np.bool_], why:
     if len(rows := pl.Series(wrong).arg_true()):
         text = cells.columns[column][rows[0]]
         cell = "the empty cell" if text is None else brief(text)
-        raise InputError(f"{cells.place(rows[0])}, column {column + 1}: {cell} {why}")
+        raise InputError(f"{cells.place(rows[0])}, {cells.heading(column)}: {cell} {why}")
 
 
 def read_numbers(cells: Cells, columns: Sequence[int]) -> list[NDArray[np.float64]]:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from reprlib import repr as brief
 
@@ -26,6 +26,7 @@ NAMES = {
     "probability": "probability propensity propensity_score pscore prob",
     "unit": "unit user_id user visitor_id anonymous_id device_id",
     "experiment": "experiment experiment_id experiment_name",
+    "event": "event event_name event_type type",
 }
 REQUIRED = ("arm", "reward")
 
@@ -120,13 +121,15 @@ def _one_experiment(cells: Cells, column: int | None, only: str | None) -> Cells
         raise InputError(f"holds the experiments {brief(found.to_list())}; pick one with --only")
     kept = cells.columns[column] == only
     columns = {place: text.filter(kept) for place, text in cells.columns.items()}
-    return Cells(columns, cells.places.filter(kept), cells.noun)
+    return replace(cells, columns=columns, places=cells.places.filter(kept))
 
 
 def _log(cells: Cells, columns: dict[str, int], time_format: str | None) -> Log:
     arms, shown = _arms(cells, columns["arm"])
     numeric = [columns[role] for role in ("reward", "probability") if role in columns]
     rewards, *given = read_numbers(cells, numeric)
+    if "event" in columns:
+        _require_one_kind(cells.columns[columns["event"]], rewards)
     # A join of impressions to orders leaves gaps and no zeros. Beside zeros, a gap is unknown.
     if (rewards == 0).any():
         refuse(cells, columns["reward"], np.isnan(rewards), "needs a reward; write 0 for none")
@@ -145,6 +148,19 @@ def _log(cells: Cells, columns: dict[str, int], time_format: str | None) -> Log:
     )
 
 
+def _require_one_kind(events: pl.Series, rewards: NDArray[np.float64]) -> None:
+    """A reward in a row of its own would be taken for one more impression."""
+    paid = np.nan_to_num(rewards) != 0
+    kinds = pl.DataFrame({"kind": events, "paid": paid}).drop_nulls().group_by("kind").mean()
+    shares: dict[str, float] = dict(kinds.sort("kind").iter_rows())
+    paying, others = [k for k in shares if shares[k]], [k for k in shares if not shares[k]]
+    if paying and others and all(shares[kind] > 0.5 for kind in paying):
+        raise InputError(
+            f"has rewards in rows of their own ({brief(paying[0])} beside {brief(others[0])}); "
+            'join each to its impression, or, if every row is an impression, give --event ""'
+        )
+
+
 def _arms(cells: Cells, column: int) -> tuple[list[str], NDArray[np.int64]]:
     text = cells.columns[column].str.normalize("NFC")
     refuse(cells, column, text.is_null(), "needs the arm that was shown")
@@ -153,7 +169,7 @@ def _arms(cells: Cells, column: int) -> tuple[list[str], NDArray[np.int64]]:
     arms = text.unique(maintain_order=True)
     if not 2 <= len(arms) <= limits.MAX_ARMS:
         raise InputError(
-            f"a backtest needs 2 to {limits.MAX_ARMS:,} arms, and column {column + 1} has "
+            f"a backtest needs 2 to {limits.MAX_ARMS:,} arms, and {cells.heading(column)} has "
             f"{len(arms):,}: {brief(arms.head(10).to_list())}"
         )
     return arms.to_list(), text.cast(pl.Enum(arms)).to_physical().to_numpy().astype(np.int64)

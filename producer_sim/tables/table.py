@@ -10,9 +10,10 @@ import io
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
+from reprlib import repr as brief
 from typing import Any, Protocol
 
 import msgspec
@@ -38,9 +39,13 @@ class Cells:
     columns: dict[int, pl.Series]
     places: pl.Series  # each row's number in the file
     noun: str  # what the format calls a row
+    keys: Sequence[str] = ()  # in a format that has no order of columns
 
     def place(self, row: int) -> str:
         return f"{self.noun} {self.places[row]:,}"
+
+    def heading(self, column: int) -> str:
+        return f"column {brief(self.keys[column]) if self.keys else column + 1}"
 
 
 class Table(Protocol):
@@ -143,7 +148,7 @@ class _Records:
     noun: str
 
     def read(self, first: int, columns: Sequence[int], width: int) -> Cells:
-        return _collect(self.rows, columns, self.noun, 1)
+        return replace(_collect(self.rows, columns, self.noun, 1), keys=self.top[0])
 
 
 def _records(rows: pl.LazyFrame, noun: str) -> _Records:

@@ -27,6 +27,7 @@ def is_the_plain_log(log):
     "text",
     [
         PLAIN,
+        "type,time,arm,reward,prob\nad,3,b,1250.5,.25\nad,1,é,0,.75\n,2,b,1,.25\n",
         "\ufeffExport, November\r\n\r\nTime;Variant;Revenue;Propensity Score;\r\n"
         "3;b;1.250,50;25%;\r\n;;;;\r\n1; e\u0301 ;0;75%\r\n2;b;1;0,25",
         'agent,timestamp,item_id,click,pscore\n"x; y\nz",1970-01-01 00:00:03 UTC,b,"1,250.50",.25\n'
@@ -87,6 +88,8 @@ def test_one_experiment_of_several_with_its_units_and_its_own_times(tmp_path):
         (PLAIN.encode("utf-16"), "UTF-8"),
         (("arm,reward\n" + "a,0\n" * 5_000 + "é,1\n").encode("latin-1"), "UTF-8"),
         ('{"arm": "a", "reward": 1}\n' * 10_001 + '{"arm": "b", "rew', "line 10,002"),
+        ('{"arm": "a", "reward": 1}\n{"reward": 0}', "record 2, column 'arm'"),
+        ("event,arm,revenue\nview,a,\nview,b,\norder,b,9\n", "'order' beside 'view'"),
         (b"PAR1 cut short", "damaged"),
     ],
     ids=lambda value: ascii(value[:30]),

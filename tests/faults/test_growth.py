@@ -6,10 +6,10 @@ from tracemalloc import Filter
 
 from msgspec import structs
 
+from consumer.recovery.store import SnapshotStore
 from consumer.topics import shard_of
 from consumer.worker.decide.control import ControlWriter
 from consumer.worker.decide.owned_shard import OwnedShard
-from consumer.worker.decide.recovery import SnapshotStore
 from tests.faults.harness.cuts import Cut, fails_without
 from tests.faults.harness.invariants import owned_shards
 from tests.faults.harness.world import LAYOUT, World

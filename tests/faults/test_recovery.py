@@ -12,10 +12,10 @@ from consumer.core.decision import final
 from consumer.core.records import End
 from consumer.errors import StateError
 from consumer.kafka.port import Partition, UnavailableError
+from consumer.recovery.store import SnapshotStore
 from consumer.stored import blocks, decisions, snapshot
 from consumer.stored.envelope import _HEADER, Envelope, checksum
 from consumer.topics import shard_of
-from consumer.worker.decide.recovery import SnapshotStore
 from consumer.worker.decide.stage import Decide
 from consumer.worker.worker import Worker
 from tests.faults.harness.cuts import Cut, fails_without

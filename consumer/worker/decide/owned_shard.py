@@ -15,9 +15,9 @@ from consumer.core.shard import Forgotten, Shard
 from consumer.errors import StateError
 from consumer.kafka.port import Record, UnavailableError, Writer
 from consumer.monitor.view import ShardView
+from consumer.recovery.store import Restored, SnapshotStore
 from consumer.stored import blocks, snapshot
 from consumer.worker.clock import Clock
-from consumer.worker.decide.recovery import Restored, SnapshotStore
 
 log = logging.getLogger(__name__)
 

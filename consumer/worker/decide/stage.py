@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 
 from consumer.core.decision import Decision
 from consumer.kafka.port import Member, OutOfRangeError, Partition, Record, WorkerCluster
+from consumer.recovery.store import SnapshotStore
 from consumer.settings import Settings
 from consumer.stored.charter import Charter
 from consumer.topics import Layout
@@ -13,7 +14,6 @@ from consumer.worker.clock import Clock
 from consumer.worker.decide.control import ControlWriter
 from consumer.worker.decide.owned_shard import OwnedShard
 from consumer.worker.decide.publisher import Publisher
-from consumer.worker.decide.recovery import SnapshotStore
 from consumer.worker.timer import Timer
 from consumer.worker.watchdog import Watchdog
 

@@ -7,8 +7,8 @@ import msgpack
 from consumer.core.experiment import Rules
 from consumer.core.records import Block, Declare, Delete, End
 from consumer.core.shard import Shard
+from consumer.recovery.store import SnapshotStore
 from consumer.stored import blocks, decisions, snapshot
-from consumer.worker.decide.recovery import SnapshotStore
 from tests.faults.harness.memory_cluster import MemoryCluster
 from tests.faults.harness.world import LAYOUT
 from tests.support.recount import WINDOW_MS, YEAR_2099_MS, Event, recount, totals_of, without_zeros

@@ -1,0 +1,1 @@
+"""Getting a shard back from Kafka, for its owner or for anyone who only wants to read it."""

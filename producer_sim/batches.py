@@ -9,6 +9,8 @@ import numpy as np
 from crc32c import crc32c
 from numpy.typing import NDArray
 
+from consumer.kafka.records.encoding import varints
+
 Bytes = NDArray[np.uint8]
 Integers = NDArray[np.int64]
 
@@ -122,13 +124,4 @@ def _flatten(columns: Sequence[Column]) -> bytes:
 
 
 def _varints(numbers: Integers) -> Column:
-    """Zigzag, then seven bits a byte, with the top bit set while more follow."""
-    rest = (numbers << 1) ^ (numbers >> 63)
-    cells = np.empty((len(numbers), max(1, -(-int(rest.max()).bit_length() // 7))), np.uint8)
-    lengths = np.ones(len(numbers), np.int64)
-    for place in range(cells.shape[1]):
-        more = rest > 0x7F
-        cells[:, place] = rest & 0x7F | more << 7
-        lengths += more
-        rest >>= 7
-    return Column(cells, lengths)
+    return Column(*varints(numbers))

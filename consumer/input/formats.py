@@ -76,41 +76,30 @@ class Transcoder:
         )
 
     def read(self, values: Values) -> Documents:
-        data = np.concatenate([navigation.PREFIX, values.data, navigation.PADDING])
-        values = Values(data, values.starts + len(navigation.PREFIX), values.sizes)
-        formats = _FORMAT_OF_BYTE[data[values.starts]]
-        if len(values) and values.sizes.min() <= _FRAME_BYTES:
-            formats[values.sizes < _LEAST_BYTES[formats]] = _UNKNOWN
-        roots, malformed = values.starts, dict[int, str]()
+        formats, malformed = _formats(values), dict[int, str]()
+        buffers, roots = [navigation.PREFIX], values.starts + len(navigation.PREFIX)
+        if len(packed := np.flatnonzero(formats == _MSGPACK)):
+            buffers.append(values.data)
+        converted, arrays = [], []
+        if len(packed) < len(values):
+            for indexes, convert, payloads, about in self._by_converter(values, formats, malformed):
+                array, reasons = convert(payloads)
+                faulty = indexes[list(reasons)].tolist()
+                malformed |= zip(faulty, map(about.__add__, reasons.values()), strict=True)
+                converted.append(indexes)
+                arrays.append(sum(map(len, buffers)))
+                buffers.append(np.frombuffer(array, np.uint8))
+            _name_unknown(values, formats, malformed)
 
-        sizes = np.where(formats == _MSGPACK, values.sizes, 0) if formats.any() else values.sizes
-        verdicts = navigation.check(data, roots, sizes)
-        if not verdicts.any():
-            return Documents(data, np.arange(len(values)), roots, malformed)
-
-        for verdict, reason in _MSGPACK_FAULTS.items():
-            faulty = np.flatnonzero((verdicts == verdict) & (formats == _MSGPACK))
-            malformed |= dict.fromkeys(faulty.tolist(), reason)
-        unknown = np.flatnonzero(formats == _UNKNOWN)
-        malformed |= zip(unknown.tolist(), map(_why_unknown, values[unknown]), strict=True)
-
-        buffers, converted = [data], []
-        for indexes, convert, payloads, about in self._by_converter(values, formats, malformed):
-            array, reasons = convert(payloads)
-            for index, reason in zip(
-                indexes[list(reasons)].tolist(), reasons.values(), strict=True
-            ):
-                malformed[index] = about + reason
-            buffers.append(np.frombuffer(array, np.uint8))
-            converted.append(indexes)
+        data = np.concatenate([*buffers, navigation.PADDING])
         if converted:
-            data, roots = np.concatenate([*buffers, navigation.PADDING]), roots.copy()
-            arrays = np.cumsum([len(buffer) for buffer in buffers[:-1]])
-            roots[np.concatenate(converted)] = navigation.items(data, arrays)[1]
-        # Protobuf often starts with a line feed, as JSON may.
-        for index in np.flatnonzero(data[values.starts] == ord("\n")).tolist() if malformed else ():
-            if index in malformed and _FOREIGN.match(values[index] or b""):
-                malformed[index] = _why_unknown(values[index])
+            roots[np.concatenate(converted)] = navigation.items(data, np.array(arrays))[1]
+        verdicts = navigation.check(data, roots[packed], values.sizes[packed])
+        if verdicts.any():
+            for verdict, reason in _MSGPACK_FAULTS.items():
+                malformed |= dict.fromkeys(packed[verdicts == verdict].tolist(), reason)
+        if not malformed:
+            return Documents(data, np.arange(len(values)), roots, malformed)
         records = np.delete(np.arange(len(values)), list(malformed))
         return Documents(data, records, roots[records], malformed)
 
@@ -149,6 +138,24 @@ def whole_records(values: Sequence[bytes | None], schemas: Schemas) -> list[Any]
         with suppress(ValueError, OverflowError, msgpack.UnpackException):
             records.append(unpacker.unpack())
     return records
+
+
+def _formats(values: Values) -> NDArray[np.uint8]:
+    if not len(values.data):
+        return np.full(len(values), _UNKNOWN, np.uint8)
+    formats: NDArray[np.uint8] = _FORMAT_OF_BYTE.take(values.data.take(values.starts, mode="clip"))
+    if len(values) and values.sizes.min() <= _FRAME_BYTES:
+        formats[values.sizes < _LEAST_BYTES[formats]] = _UNKNOWN
+    return formats
+
+
+def _name_unknown(values: Values, formats: NDArray[np.uint8], malformed: dict[int, str]) -> None:
+    unknown = np.flatnonzero(formats == _UNKNOWN)
+    malformed |= zip(unknown.tolist(), map(_why_unknown, values[unknown]), strict=True)
+    if malformed:  # Protobuf often starts with a line feed, and is then tried as JSON
+        for index in malformed.keys() & np.flatnonzero(values.start_with(b"\n")).tolist():
+            if _FOREIGN.match(values[index]):
+                malformed[index] = _why_unknown(values[index])
 
 
 def _why_unknown(value: bytes | None) -> str:

@@ -8,6 +8,7 @@ result is the marker, then each item between them is exactly one record.
 
 import re
 import secrets
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -16,6 +17,7 @@ from consumer.core.limits import MAX_RECORD_VALUES
 from consumer.input.shape import Shape
 from consumer.kafka.records.values import Values
 
+_BACKSLASH = ord("\\")
 _SCALAR = str | int | float | bool | None
 _NOT_IN_A_FIELD_NAME = re.compile(r'["\\\x00-\x1f]')  # to msgspec
 # Any escape. Half of a surrogate pair, as JavaScript leaves when it cuts a string, is group 1.
@@ -33,13 +35,9 @@ class JsonLoader:
         try:
             return self._decode(value)
         except msgspec.DecodeError as error:
-            if b"\\" in value and (mended := _ESCAPE.sub(_whole_character, value)) != value:
+            if _BACKSLASH in value and (mended := _ESCAPE.sub(_whole_character, value)) != value:
                 return self.load(mended)
-            fault = str(error).removeprefix("JSON is malformed: ")
-            fault = fault.replace("Input data was truncated", "it is truncated")
-        except UnicodeDecodeError:
-            fault = "it is not UTF-8"
-        raise ValueError(f"not valid JSON: {fault}")
+            raise ValueError(_reason(str(error))) from None
 
     def load_all(self, values: Values) -> list[Any]:
         if values.sizes.max() > MAX_RECORD_VALUES:
@@ -54,6 +52,12 @@ class JsonLoader:
         if len(items) != 2 * len(values) or items[1::2].count(marker) != len(values):
             raise ValueError("a record is not exactly one value")
         return items[::2]
+
+
+@lru_cache(maxsize=1024)
+def _reason(fault: str) -> str:
+    fault = fault.removeprefix("JSON is malformed: ")
+    return "not valid JSON: " + fault.replace("Input data was truncated", "it is truncated")
 
 
 def _whole_character(escape: re.Match[bytes]) -> bytes:

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
 
+    from consumer.kafka.records.encoding import Records
+
 Item_co = TypeVar("Item_co", covariant=True)
 Headers = Sequence[tuple[str, bytes]]
 
@@ -136,6 +138,11 @@ class Writer(Protocol):
     def close(self) -> None: ...
 
 
+class BatchWriter(Writer, Protocol):
+    def send_batch(self, partition: Partition, records: Records) -> Receipt:
+        """They must fit one batch, and land together or not at all."""
+
+
 class Cluster(Protocol):
     def topics(self, names: Collection[str]) -> dict[str, Topic]:
         """Those that exist, asked afresh."""
@@ -157,5 +164,6 @@ class Cluster(Protocol):
 class WorkerCluster(Cluster, Protocol):
     """One whose consumer groups can be joined."""
 
+    def writer(self) -> BatchWriter: ...
     def record_member(self, group: str, topic: str) -> Member[Record]: ...
     def chunk_member(self, group: str, topics: Collection[str]) -> Member[Iterator[Chunk]]: ...

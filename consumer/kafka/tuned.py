@@ -12,9 +12,8 @@ from consumer.kafka.internals.event_loop import EventLoop
 from consumer.kafka.internals.fetching import TunedReader, yield_chunks
 from consumer.kafka.internals.manager import LastingManager
 from consumer.kafka.internals.membership import KafkaMember
-from consumer.kafka.internals.sending import SteppedProducer
-from consumer.kafka.port import Chunk, Commit, Member, Partition, Reader, Record, Writer
-from consumer.kafka.writer import KafkaWriter
+from consumer.kafka.internals.sending import SteppedProducer, SteppedWriter
+from consumer.kafka.port import BatchWriter, Chunk, Commit, Member, Partition, Reader, Record
 
 
 class TunedCluster(KafkaCluster):
@@ -43,8 +42,8 @@ class TunedCluster(KafkaCluster):
         yield_chunks(consumer)
         return KafkaMember(consumer, topics)
 
-    def writer(self) -> Writer:
-        return KafkaWriter(lambda: SteppedProducer(self._connect("producer").client))
+    def writer(self) -> BatchWriter:
+        return SteppedWriter(lambda: SteppedProducer(self._connect("producer").client))
 
     def _group_consumer(self, group: str, assignor: type) -> Any:
         options = {"group_id": group, "partition_assignment_strategy": [assignor]}

@@ -5,7 +5,7 @@ After a failed send the library's producer may refuse all later ones, so it is r
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from kafka import KafkaProducer, errors
 
@@ -54,6 +54,9 @@ class Producer:
         self._client.close(timeout_s)
 
 
+Sender = TypeVar("Sender", bound=Producer)
+
+
 @contextmanager
 def _writing_to(topic: str) -> Iterator[None]:
     """Kafka's refusals of a record do not name its topic."""
@@ -81,8 +84,8 @@ class KafkaReceipt:
                 raise
 
 
-class KafkaWriter:
-    def __init__(self, connect: Callable[[], Producer]) -> None:
+class KafkaWriter(Generic[Sender]):
+    def __init__(self, connect: Callable[[], Sender]) -> None:
         self._connect = connect
         self._producer = connect()
 
@@ -93,11 +96,14 @@ class KafkaWriter:
         key: bytes | None = None,
         headers: Headers = (),
     ) -> KafkaReceipt:
+        return self._sending(partition, lambda by: by.send(partition, value, key, headers))
+
+    def _sending(self, partition: Partition, send: Callable[[Sender], Any]) -> KafkaReceipt:
         with _writing_to(partition.topic):
             if self._producer.failed:
                 self._producer = self._connect()
             try:
-                future = self._producer.send(partition, value, key, headers)
+                future = send(self._producer)
             except (AssertionError, ValueError) as error:  # its metadata lacks the partition
                 raise UnavailableError(f"cannot write to {partition} yet ({error})") from error
         return KafkaReceipt(future, self._producer, partition.topic)

@@ -3,6 +3,7 @@
 from collections import Counter
 
 from consumer.core.sources import Sources
+from consumer.stored import blocks
 from consumer.worker.ingest.outbox import Outbox
 from consumer.worker.ingest.task import IngestTask
 from tests.faults.harness.cuts import Cut, fails_without
@@ -25,6 +26,7 @@ LOST_OR_DOUBLED = f"{MISCOUNT}|events vanished|and a recount has|dead letters ar
     waiting_for_acknowledgements=Cut(
         Outbox._wait, "receipt.offset()", "pass", fails_with=LOST_OR_DOUBLED
     ),
+    whole_records=Cut(blocks._middle, "np.diff(runs)", "1", fails_with=LOST_OR_DOUBLED),
     committing_last=Cut(
         IngestTask.checkpoint,
         "self._packer.flush()",

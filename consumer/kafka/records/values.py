@@ -21,10 +21,17 @@ class Values(Sequence[bytes | None]):
     def of(cls, values: Sequence[bytes | None]) -> "Values":
         if isinstance(values, Values):
             return values
-        sizes = np.array([NULL if value is None else len(value) for value in values], np.int64)
-        lengths = np.maximum(sizes, 0)
-        data = np.frombuffer(bytearray().join(filter(None, values)), np.uint8)
+        present = [value or b"" for value in values]
+        lengths = np.fromiter(map(len, present), np.int64, len(values))
+        sizes, empty = lengths.copy(), np.flatnonzero(lengths == 0).tolist()
+        sizes[[index for index in empty if values[index] is None]] = NULL
+        data = np.frombuffer(bytearray().join(present), np.uint8)
         return cls(data, lengths.cumsum() - lengths, sizes)
+
+    @classmethod
+    def repeated(cls, value: bytes, count: int) -> "Values":
+        data = np.frombuffer(bytearray(value), np.uint8)
+        return cls(data, np.zeros(count, np.int64), np.full(count, len(value)))
 
     def __len__(self) -> int:
         return len(self.sizes)
@@ -64,6 +71,7 @@ def _join(data: Bytes, starts: NDArray[np.int64], sizes: NDArray[np.int64], suff
     joined, at = np.empty(total, np.uint8), 0
     for i in range(len(sizes)):
         copy(joined, at, data, starts[i], sizes[i])
-        copy(joined, at + sizes[i], suffix, 0, len(suffix))
+        if len(suffix):
+            copy(joined, at + sizes[i], suffix, 0, len(suffix))
         at += sizes[i] + len(suffix)
     return joined

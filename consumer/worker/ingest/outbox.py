@@ -7,14 +7,15 @@ the caller starts again from its committed offsets with a new outbox.
 from collections import defaultdict, deque
 from collections.abc import Hashable
 
-from consumer.kafka.port import Headers, Partition, Receipt, Writer
+from consumer.kafka.port import BatchWriter, Partition, Receipt
+from consumer.kafka.records.encoding import Records
 
 _MAX_UNORDERED = 1_000
 _MAX_UNORDERED_BYTES = 8 << 20
 
 
 class Outbox:
-    def __init__(self, writer: Writer) -> None:
+    def __init__(self, writer: BatchWriter) -> None:
         self._writer = writer
         self._lanes: dict[Hashable, deque[tuple[Partition, bytes]]] = defaultdict(deque)
         self._in_flight: list[Receipt] = []
@@ -23,13 +24,11 @@ class Outbox:
     def put(self, lane: Hashable, partition: Partition, value: bytes) -> None:
         self._lanes[lane].append((partition, value))
 
-    def send_unordered(
-        self, partition: Partition, value: bytes | None, key: bytes, headers: Headers
-    ) -> None:
+    def send_unordered(self, partition: Partition, records: Records, size: int) -> None:
         if len(self._in_flight) >= _MAX_UNORDERED or self._unordered_bytes > _MAX_UNORDERED_BYTES:
             self._wait()
-        self._in_flight.append(self._writer.send(partition, value, key, headers))
-        self._unordered_bytes += len(value or b"")
+        self._in_flight.append(self._writer.send_batch(partition, records))
+        self._unordered_bytes += size
 
     def flush(self) -> None:
         """Send everything. Each lane's last record stays in flight while the caller works on."""

@@ -8,6 +8,7 @@ once however often it is read.
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from itertools import repeat
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +18,7 @@ from consumer.core.native import Table
 from consumer.core.records import Control, Skip, SkipReason, Source
 from consumer.input.decoder import Decoded, Decoder
 from consumer.kafka.port import Chunk, Partition
+from consumer.kafka.records.values import Values
 from consumer.settings import Settings
 from consumer.stored import blocks, journal
 from consumer.topics import Layout, shard_of
@@ -157,17 +159,26 @@ class Packer:
             )
         for first, last, reason, data in chunk.unreadable:
             reason = f"unreadable batch of offsets {first} to {last}: {reason}"
-            self._dead_letters.send(partition, source, first, reason, data)
+            self._dead_letters.send(partition, source, [first], [reason], Values.of([data]))
             spans.append((first, last + 1 - first, "unreadable_batch"))
         return spans
 
     def _dropped(
         self, partition: Partition, source: Source, chunk: Chunk, decoded: Decoded
     ) -> list[_Span]:
-        """The records that gave no event."""
-        offsets = chunk.offsets.tolist()
-        spans: list[_Span] = [(offsets[index], 1, "ignored_type") for index in decoded.ignored]
-        for index, reason in sorted(decoded.malformed.items()):
-            self._dead_letters.send(partition, source, offsets[index], reason, chunk.values[index])
-            spans.append((offsets[index], 1, "malformed"))
+        """The records that gave no event, or not all of theirs."""
+        spans = _spans(chunk.offsets[decoded.ignored], "ignored_type")
+        if decoded.malformed:
+            indexes = sorted(decoded.malformed)
+            reasons = list(map(decoded.malformed.__getitem__, indexes))
+            picked = np.array(indexes)
+            offsets, values = chunk.offsets[picked], Values.of(chunk.values)[picked]
+            self._dead_letters.send(partition, source, offsets.tolist(), reasons, values)
+            spans += _spans(offsets, "malformed")
         return spans
+
+
+def _spans(offsets: NDArray[np.int64], reason: SkipReason) -> list[_Span]:
+    firsts = np.flatnonzero(np.diff(offsets, prepend=-2) != 1)
+    counts = np.diff(firsts, append=len(offsets)).tolist()
+    return list(zip(offsets[firsts].tolist(), counts, repeat(reason)))

@@ -11,7 +11,14 @@ from contextlib import suppress
 
 from consumer.core.records import Configure, Progress, Report, Source
 from consumer.errors import StateError
-from consumer.kafka.port import Chunk, Member, OutOfRangeError, Partition, UnavailableError, Writer
+from consumer.kafka.port import (
+    BatchWriter,
+    Chunk,
+    Member,
+    OutOfRangeError,
+    Partition,
+    UnavailableError,
+)
 from consumer.settings import Settings
 from consumer.worker.clock import Clock
 from consumer.worker.ingest.inputs import Inputs
@@ -28,7 +35,7 @@ class IngestTask:
     def __init__(
         self,
         member: Member[Iterator[Chunk]],
-        writer: Writer,
+        writer: BatchWriter,
         inputs: Inputs,
         settings: Settings,
         clock: Clock,

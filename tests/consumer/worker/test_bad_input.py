@@ -93,3 +93,17 @@ def test_json_in_transactions_on_a_mixed_topic_gives_json_decisions(broker, name
         )
         worker.wait_until(lambda: worker.metric("ucb_lag_records") == 0)
     assert json.loads(read(broker.address, f"{name}.decisions")[-1].value())["best_arm"] == "3"
+
+
+def test_a_topic_of_only_bad_records_gives_a_letter_for_each(broker, name):
+    impressions, _ = create_inputs(broker.address, name, impressions=1)
+    values = [b"bad %d " % n * (n % 40) for n in range(20_000)]
+    with Writer(broker.address, linger_ms=50) as writer:
+        for value in [*values, GOOD]:
+            writer.send(impressions, value)
+    with Worker(broker.address, name, shards=1, kafka_compression_type="lz4") as worker:
+        worker.wait_counts("e", {"a": (1, 0)})
+        assert worker.stop() == 0
+    letters = read(broker.address, f"{name}.dead-letters")
+    assert [letter.value() for letter in letters] == values
+    assert [int(letter.key().rpartition(b"/")[2]) for letter in letters] == [*range(len(values))]

@@ -206,11 +206,19 @@ class _Writer:
         self._last = {}  # by partition, the newest send that is to succeed
 
     def send(self, partition, value, key=None, headers=()):
+        return self._send(partition, [(value, key, headers)])
+
+    def send_batch(self, partition, records):
+        columns = zip(*records.headers.values(), strict=True)
+        headers = (list(zip(records.headers, texts, strict=True)) for texts in columns)
+        return self._send(partition, list(zip(records.values, records.keys, headers, strict=True)))
+
+    def _send(self, partition, records):
         kafka, network = self._cluster.kafka, self._cluster.network
         network.call(f"send to {partition.topic}")
         kafka.writes += 1
         fate = network.fate(partition)
-        send = _Send(network, kafka.log(partition), (value, key, headers), fate)
+        send = _Send(network, kafka.log(partition), records, fate)
         if fate in (Fate.PROMPT, Fate.SLOW):  # only these keep their order
             send.ahead, self._last[partition] = self._last.get(partition), send
         if fate in (Fate.PROMPT, Fate.UNACKNOWLEDGED):
@@ -227,9 +235,9 @@ class _Writer:
 
 
 class _Send:
-    def __init__(self, network, log, record, fate):
+    def __init__(self, network, log, records, fate):
         self.ahead = None
-        self._network, self._log, self._record, self._fate = network, log, record, fate
+        self._network, self._log, self._records, self._fate = network, log, records, fate
         self._offset = None
 
     def land(self):
@@ -237,7 +245,7 @@ class _Send:
         if ahead:
             ahead.land()
         if self._offset is None:
-            self._offset = self._log.append(*self._record)
+            self._offset, *_ = [self._log.append(*record) for record in self._records]
 
     def done(self):
         return self._fate is not Fate.SLOW or self._offset is not None

@@ -2,12 +2,13 @@
 
 import random
 from collections import Counter, deque
+from contextlib import nullcontext
 from unittest.mock import patch
 
 from msgspec import structs
 
 from consumer.kafka.port import UnavailableError
-from consumer.settings.paths import Goal
+from consumer.settings.paths import Fields, Goal, Side
 from tests.faults.harness.invariants import MANAGED, check_restorable, finish
 from tests.faults.harness.memory_cluster import Fate
 from tests.faults.harness.mishaps import MISHAPS
@@ -18,6 +19,9 @@ from tests.support.shopping import Shop
 
 TICKS = 24
 LAGGING = "lagging"  # a topic whose events come many ticks after their time
+
+# Seeds that send lists of events, each of which then needs a time of its own.
+_TIMED, _LONGEST_LIST = Side(time=(("at",),)), 4
 
 _LAYOUTS = [
     {"impression_topics": ("impressions",), "click_topics": ("clicks",)},
@@ -43,6 +47,7 @@ class Storm(World):
     def __init__(self, seed, trace=lambda line: None):
         super().__init__(seed, inputs={}, **self._choose_settings(seed))
         self.trace, self.struck = trace, Counter()
+        self._sends_lists = self.settings.fields.impressions == _TIMED
         rng = self.rng
         for topic in sorted(self.settings.input_topics):
             self.kafka.create(topic, rng.randint(1, 3))
@@ -72,7 +77,10 @@ class Storm(World):
     def run(self):
         # Small pieces, so that two writers' snapshots can interleave.
         small_pieces = patch("consumer.stored.snapshot.PIECE_BYTES", 800)
-        with small_pieces, at_small_scale(), self.feed_on_this_clock():
+        # And small blocks, so that a list would often be cut in two.
+        small_blocks = patch("consumer.stored.blocks._MAX_ROWS", _LONGEST_LIST)
+        blocks = small_blocks if self._sends_lists else nullcontext()
+        with small_pieces, blocks, at_small_scale(), self.feed_on_this_clock():
             while self._ticks < TICKS:
                 self._tick()
             self._raging = False
@@ -186,13 +194,17 @@ class Storm(World):
     def _send(self, events, lag_ticks):
         """A third of its side's events go by the lagging topic, if there is one."""
         prompt, late = [at for at in self.inputs if at.topic != LAGGING], []
+        listed = []
         for event in events:
             if not _has_true_time(event):  # keyed by its phone, so that a burst stays together
                 self.produce([event], [at for at in prompt if at.partition == 0])
             elif LAGGING in self.settings.topics_of(event.side) and self.rng.random() < 1 / 3:
                 late.append(event)
+            elif self._sends_lists:
+                listed.append(event)
             else:
                 self.produce([event], prompt)
+        self.produce_lists(listed, prompt, _LONGEST_LIST)
         self._held_back.append(late)
         while len(self._held_back) > lag_ticks:
             self.produce(self._held_back.popleft(), self.kafka.partitions(LAGGING))
@@ -204,21 +216,24 @@ class Storm(World):
     @staticmethod
     def _choose_settings(seed):
         layout = _LAYOUTS[seed % len(_LAYOUTS)]
+        side = _TIMED if seed % 11 < 3 else Side()
         return {
             "shards": 1 + seed % 3,
             "snapshot_interval_ms": (0, 3_000, 10_000, 10_000, 60_000)[seed % 5],
             **layout,
-            "goals": _goals(layout, random.Random(seed)) if seed % 4 >= 2 else {},
+            "fields": Fields(side, side),
+            "goals": _goals(layout, side, random.Random(seed)) if seed % 4 >= 2 else {},
         }
 
 
-def _goals(layout, rng):
+def _goals(layout, side, rng):
     """Each has a topic of its own, or shares one with other events."""
     prompt = ["orders", "orders", layout["impression_topics"][0], layout["click_topics"][0]]
     return {
         goal: Goal(
             (rng.choice(prompt), *[LAGGING] * (rng.random() < 0.3)),
             frozenset({goal.removesuffix("s")}),
+            side,
         )
         for goal in SIDES[2:]
     }

@@ -6,7 +6,7 @@ from inside one of its calls to Kafka.
 
 import dataclasses
 import random
-from collections import Counter
+from collections import Counter, deque
 from contextlib import contextmanager, suppress
 from types import SimpleNamespace
 from unittest.mock import patch
@@ -153,18 +153,41 @@ class World:
 
     def produce(self, events, among=None):
         """Each event goes to any partition of its side, or any that is `among` these."""
+        choices = self._logs_by_side(among)
+        for event in events:
+            log = self.rng.choice(choices[event.side])
+            log.append(msgpack.packb(self._fields(event)), time_ms=event.time_ms)
+            self.events.append(event)
+
+    def produce_lists(self, events, among, longest):
+        """Neighbours that can share a partition share a record, and some lists have a bad item."""
+        choices, events = self._logs_by_side(among), deque(events)
+        while events:
+            log, listed = self.rng.choice(choices[events[0].side]), []
+            while events and len(listed) < longest and id(log) in map(id, choices[events[0].side]):
+                listed.append(events.popleft())
+            items = [self._fields(event) for event in listed]
+            if spoilt := self.rng.random() < 0.1:
+                bad = items[0] | {"arm": [len(self.events)]}
+                items.insert(self.rng.randrange(len(items)), bad)
+            log.append(value := msgpack.packb(items), time_ms=self.now_ms)
+            self.events += listed
+            if spoilt:
+                self.others["malformed"] += 1
+                self.bad_values.add(value)
+
+    def _logs_by_side(self, among):
         partitions = among or self.inputs
-        choices = {
+        return {
             side: [
                 self.kafka.log(at) for at in partitions if at.topic in self.settings.topics_of(side)
             ]
             for side in self.settings.sides
         }
-        for event in events:
-            fields = event.fields() | {"type": event.side.removesuffix("s")}
-            log = self.rng.choice(choices[event.side])
-            log.append(msgpack.packb(fields), time_ms=event.time_ms)
-            self.events.append(event)
+
+    def _fields(self, event):
+        timed = {"at": event.time_ms} if self.settings.fields.impressions.time else {}
+        return event.fields() | {"type": event.side.removesuffix("s")} | timed
 
     def produce_bad(self, partition, reason):
         log, value = self.kafka.log(partition), b"\xc1 number %d" % len(self.bad_values)

@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 from consumer.core.events import CLICK
-from consumer.input import schemas
 from consumer.input.decoder import Decoder
 from consumer.kafka.port import RefusedError, UnavailableError
 from tests.support.decoding import settings_from
@@ -22,16 +21,14 @@ AVRO_EVENT = framed(1, avro(SCHEMA, EVENT))
 
 
 @pytest.fixture
-def registry():
-    with MockRegistry() as registry:
-        registry.register(1, SCHEMA)
-        registry.register(2, {}, schemaType="JSON")
-        registry.register(3, "message Event {}", schemaType="PROTOBUF")
-        yield registry
+def registry(registry):
+    registry.register(1, SCHEMA)
+    registry.register(2, {}, schemaType="JSON")
+    registry.register(3, "message Event {}", schemaType="PROTOBUF")
+    return registry
 
 
 def decoder(registry=None, fields="", **options):
-    schemas._schemas.cache_clear()  # a port may be given to one registry after another
     table = {"url": registry.url, **options} if registry else {}
     lines = [f'{key} = "{value}"' for key, value in table.items()]
     return Decoder(settings_from("\n".join([fields, "[schema_registry]", *lines])))
@@ -126,8 +123,8 @@ def test_a_wrong_password_is_refused_and_a_stopped_registry_is_awaited():
         with pytest.raises(RefusedError, match="refused the username or password"):
             decode(decoder(registry, username="ucb", password="wrong"), AVRO_EVENT)
         registry.failure = 403
-        with pytest.raises(RefusedError, match="HTTP 403 for /schemas/ids/1"):
-            decode(decoder(registry, username="ucb", password="secret"), AVRO_EVENT)
+        with pytest.raises(RefusedError, match="HTTP 403 for /schemas/ids/2"):
+            decode(decoder(registry, username="ucb", password="secret"), framed(2, b"{}"))
     with pytest.raises(UnavailableError, match="cannot reach the schema registry"):
         decode(decoder(registry), AVRO_EVENT)
 

@@ -105,7 +105,7 @@ class ProtobufLoader:
         if prefix not in self._classes:
             names, choices = [self._file.package], self._file.message_type
             for number in numbers:
-                if not 0 <= number < len(choices):
+                if not 0 <= number < len(choices) or choices[number].options.map_entry:
                     raise ValueError("it names a message that its Protobuf schema does not have")
                 names.append(choices[number].name)
                 choices = choices[number].nested_type

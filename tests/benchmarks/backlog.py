@@ -5,8 +5,8 @@ import time
 import zlib
 from contextlib import closing
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
 from functools import cache, partial
+from itertools import product
 
 import msgpack
 import numpy as np
@@ -14,7 +14,8 @@ from kafka import codec
 
 from producer_sim.batches import UNCOMPRESSED, Codec, Column, record_batches, uuids
 from producer_sim.sender import Sender
-from tests.support.producing import as_json, create_topics
+from tests.benchmarks.shapes import ID, SHAPES
+from tests.support.producing import create_topics
 
 ARMS = 10
 CLICK_RATE = 0.04
@@ -28,19 +29,7 @@ CODECS = {
     "lz4": Codec(3, codec.lz4_encode),
     "zstd": Codec(4, codec.zstd_encode),
 }
-ID = "0" * 36
 EVENT = np.dtype([("id", "u8", 2), ("time_ms", "i8"), ("slot", "i4"), ("click", "?")], align=True)
-
-# The worker's settings for the shape "mapped".
-MAPPING = {
-    "fields_experiment": "properties.experiment_id",
-    "fields_arm": "properties.variation_id",
-    "fields_impression_id": "request.id,imp.id",
-    "fields_type": "event",
-    "fields_impression_types": "Viewed",
-    "fields_click_types": "Clicked",
-    "fields_time": "timestamp",
-}
 
 
 @dataclass(frozen=True)
@@ -51,7 +40,7 @@ class Backlog:
     experiments: int = 100
     partitions: int = 4
     keyed: bool = True
-    shape: str = "msgpack"  # or "json", or "mapped": nested msgpack with a joined id and ISO times
+    shape: str = "msgpack"  # a key of SHAPES
     codec: str | None = None
     batch_bytes: int = 128 << 10
 
@@ -84,11 +73,21 @@ class Backlog:
             np.add.at(counts, (distinct["slot"], distinct["click"].astype(int)), 1)
             for topic, batch, partition in self.batches(events, random):
                 send(topic, batch, partition)
+        if not SHAPES[self.shape].counts:
+            return self._close(send)
         return {
             f"experiment-{number}": {f"arm-{arm}": c for arm, c in enumerate(arms) if any(c)}
             for number, arms in enumerate(counts.reshape(-1, ARMS, 2).tolist())
             if np.any(arms)
         }
+
+    def _close(self, send):
+        """One good event after the bad ones of each partition shows when they have been read."""
+        value = Column.of([msgpack.packb({"experiment": "last", "arm": "a"})])
+        [batch] = record_batches([value], np.array([int(time.time() * 1000)]))
+        for topic, partition in product(self.topics, range(self.partitions)):
+            send(topic, batch, partition)
+        return {"last": {"a": [self.partitions] * 2}}
 
     def draw(self, random, size, start_ms):
         """Events in time order, and the same without repeats. Each click has its impression."""
@@ -125,6 +124,9 @@ class Backlog:
                 uuids(*own["id"].T),
                 tails.take(own["time_ms"] - first_ms),
             ]
+            if (longest := SHAPES[self.shape].events_a_record) > 1:
+                values, lasts = _as_lists(values, longest)
+                own = own.take(lasts)
             for batch in record_batches(
                 values,
                 own["time_ms"],
@@ -168,21 +170,20 @@ class Backlog:
 
 def _encode(shape, slot, click, time_ms):
     """What differs by arm comes before the id, and what differs by time comes after it."""
-    experiment, arm = f"experiment-{slot // ARMS}", f"arm-{slot % ARMS}"
-    user = f"u-{time_ms * 7919 % 10**8:08}"
-    if shape == "mapped":
-        event = {
-            "event": "Clicked" if click else "Viewed",
-            "properties": {"experiment_id": experiment, "variation_id": arm},
-            "request": {"id": ID},
-            "imp": {"id": "1"},
-            "user_id": user,
-            "timestamp": datetime.fromtimestamp(time_ms / 1000, UTC).isoformat("T", "milliseconds"),
-        }
-    else:
-        event = {"experiment": experiment} | ({} if click else {"arm": arm})
-        event |= {"impression_id": ID, "user_id": user, "ts": time_ms}
-    return as_json(event) if shape == "json" else msgpack.packb(event)
+    names = f"experiment-{slot // ARMS}", f"arm-{slot % ARMS}"
+    return SHAPES[shape].encode(SHAPES[shape].event(*names, click, time_ms))
+
+
+def _as_lists(values, longest):
+    """The columns of records that each list so many events, and the last event of each."""
+    count = len(values[0].lengths)
+    firsts = np.arange(0, count, longest)
+    sizes = np.minimum(longest, count - firsts)
+    columns = [Column.full((0x90 + sizes).astype(np.uint8)[:, np.newaxis])]
+    for place in range(longest):
+        rows = np.minimum(firsts + place, count - 1)
+        columns += [column.take(rows).only(place < sizes) for column in values]
+    return columns, firsts + sizes - 1
 
 
 @cache

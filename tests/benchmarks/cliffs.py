@@ -9,9 +9,11 @@ from dataclasses import replace
 from pathlib import Path
 from statistics import median
 
-from tests.benchmarks.backlog import CLICK_RATE, CODECS, MAPPING, REPEAT_RATE, Backlog
+from tests.benchmarks.backlog import CLICK_RATE, CODECS, REPEAT_RATE, Backlog
 from tests.benchmarks.contenders import Ours
 from tests.benchmarks.rig import markdown, open_rig, say
+from tests.benchmarks.shapes import SHAPES, register_schemas
+from tests.support.registry import MockRegistry
 
 BASELINE_EVERY = 5  # cases
 
@@ -26,13 +28,30 @@ class Crowded(Ours):
             self.title = f"{worker.metric('ucb_pending_entries'):,.0f} pending entries"
 
 
+class WithRegistry(Ours):
+    @contextmanager
+    def start(self, address, backlog, name):
+        with MockRegistry() as registry:
+            register_schemas(registry)
+            ours = Ours(settings=self.settings | {"schema_registry_url": registry.url})
+            with ours.start(address, backlog, name) as worker:
+                yield worker
+
+
+def shaped(baseline, name, **settings):
+    shape, kind = SHAPES[name], WithRegistry if name in ("avro", "protobuf") else Ours
+    title = ", ".join([shape.title, *(f"{key} = {value}" for key, value in settings.items())])
+    events = baseline.events if shape.counts else baseline.events * 2 // 5
+    return kind(title, shape.settings | settings), replace(baseline, shape=name, events=events)
+
+
 def cases(baseline, pending):
     crowd = round(pending * (1 + CLICK_RATE) / (1 - REPEAT_RATE))
     singles = replace(baseline, events=baseline.events * 2 // 5, batch_bytes=1)
     many = replace(baseline, experiments=10_000)
     return {
-        "json": (Ours("JSON"), replace(baseline, shape="json")),
-        "mapped": (Ours("mapped fields", MAPPING), replace(baseline, shape="mapped")),
+        **{name: shaped(baseline, name) for name in SHAPES if name != baseline.shape},
+        "units-64": shaped(baseline, "units", shards=64),
         **{codec: (Ours(codec), replace(baseline, codec=codec)) for codec in CODECS if codec},
         "hot": (Ours("one experiment"), replace(baseline, experiments=1)),
         "many": (Ours("10,000 experiments"), many),

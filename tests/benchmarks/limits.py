@@ -10,6 +10,7 @@ import msgpack
 
 from consumer import Admin
 from consumer.core import limits
+from consumer.settings.paths import MAX_PATH_STEPS
 from tests.benchmarks.rig import markdown, open_rig, peak_bytes
 from tests.support.producing import Writer, create_inputs
 from tests.support.workers import Decisions, Worker, counts
@@ -17,6 +18,11 @@ from tests.support.workers import Decisions, Worker, counts
 CAP_BYTES = 2 << 30
 FLOOD = 1_000_000
 MAX_PENDING = 500_000
+SETTINGS = {
+    "max_pending": MAX_PENDING,
+    "fields_each": "tests",
+    "fields_unit": "in" + "[k=v].in" * (MAX_PATH_STEPS // 2 - 1) + "[0]",
+}
 
 
 def event(experiment="e", arm="junk", **more):
@@ -27,15 +33,29 @@ def long_name(number):
     return f"{number:0{limits.MAX_NAME_BYTES}}"
 
 
+def deep_unit():
+    value = "end"
+    for _ in range(MAX_PATH_STEPS // 2 - 1):
+        value = [*[{}] * 10_000, {"k": "v", "in": value}]
+    return {"in": value}
+
+
 def floods():
     nearly_all = " " * (limits.MAX_BATCH_BYTES - 1000)
     empty_lists = b"\xdd" + (10**7).to_bytes(4) + b"\x90" * 10**7
     huge_id = msgpack.packb(event(impression_id=None))[:-1] + empty_lists
+    most_values = b"[" * 500 + b"]" * 500 + b","
+    most_values = b'{"impression_id": [%b0]}' % (most_values * (limits.MAX_RECORD_VALUES // 502))
+    most_events = [{}] * limits.MAX_RECORD_EVENTS
     return {
         "records just under the batch limit": (event(padding=nearly_all) for _ in range(20)),
         "batches that expand past it": (event(padding=nearly_all * 3) for _ in range(20)),
         "ids of ten million lists": [huge_id] * 20,
         "nesting a million deep": [b"\x81\xa1x" + b"\x91" * 10**6] * 100,
+        "JSON ids of a million values": [most_values] * 20,
+        "the most events in a record": [event(tests=most_events)] * 500,
+        "records of a million events": [event(tests=most_events * 99)] * 20,
+        "the deepest path, through a long list at each step": [event(**deep_unit())] * 200,
         "names of a megabyte": (event(arm=f"{n:01000000}") for n in range(100)),
         "unique ids, past max_pending": (event(impression_id=n) for n in range(FLOOD)),
         "unique long arms, in the declared experiment": (
@@ -52,7 +72,7 @@ def main():
     with (
         open_rig() as rig,
         rig.fresh_name() as name,
-        Worker(rig.address, name, max_pending=MAX_PENDING) as worker,
+        Worker(rig.address, name, **SETTINGS) as worker,
         Writer(rig.address, **options) as writer,
         Decisions(rig.address, name) as decisions,
     ):

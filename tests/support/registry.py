@@ -14,7 +14,7 @@ def framed(schema_id, payload):
     return b"\0" + schema_id.to_bytes(4) + payload
 
 
-def record(name, **fields):
+def record(name, /, **fields):
     listed = [{"name": key, "type": kind} for key, kind in fields.items()]
     return {"type": "record", "name": name, "fields": listed}
 

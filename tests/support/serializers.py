@@ -34,7 +34,7 @@ def protobuf_serializer(registry, message_class):
 
 
 def proto_fields(**kinds):
-    """In text format, numbered from 1. A kind is a scalar or a type's name, after any `repeated`."""
+    """In text format, numbered from 1. A kind is a scalar or a type, after any `repeated`."""
     lines = []
     for number, (name, written) in enumerate(kinds.items(), 1):
         *repeated, kind = written.split()

@@ -17,7 +17,7 @@ proto_file(
     "shop/common.proto",
     f"""package: "shop"
     message_type {{ name: "Test" {proto_fields(experiment="string", arm=".shop.Arm")} }}
-    enum_type {{ name: "Arm" value {{ name: "CONTROL" number: 0 }} value {{ name: "B" number: 1 }} }}
+    enum_type {{ name: "Arm" value [{{ name: "CONTROL" number: 0 }}, {{ name: "B" number: 1 }}] }}
     """,
 )
 _IMPORTS = [
@@ -45,7 +45,8 @@ proto_file(
     message_type {{
       name: "View" {_VIEW}
       nested_type {{
-        name: "ContextEntry" options {{ map_entry: true }} {proto_fields(key="string", value="string")}
+        name: "ContextEntry" options {{ map_entry: true }}
+        {proto_fields(key="string", value="string")}
       }}
     }}
     message_type {{ name: "Till" nested_type {{ name: "Order" {_ORDER} }} }}
@@ -99,15 +100,17 @@ def test_messages_of_confluents_serializer_are_events(registry):
 def test_what_is_no_such_message_has_its_reason(registry):
     view, _ = serializers(registry)
     frame = view()[:5]
-    cut, unknown, unsaid, long = decode(
+    cut, unknown, entry, unsaid, long = decode(
         view()[:-1],
         frame + b"\x02\x10",
+        frame + b"\x04\0\0\x0a\x01a",
         frame + b"\x7f",
         view(context={"pad": " " * MAX_PROTOBUF_BYTES}),
         toml=reading(registry),
     )
     assert cut.endswith("it does not fit its Protobuf schema")
     assert "a message that its Protobuf schema does not have" in unknown
+    assert entry == unknown
     assert "does not say which" in unsaid
     assert "more than 2 MiB" in long
 

@@ -66,10 +66,8 @@ CASES = [
     Case("by_place", ENTITIES, arm="b"),
     Case("by_schema", ENTITIES, arm="b"),
 ]
-proto_file(
-    "ordinary.proto",
-    f'package: "ordinary" message_type {{ name: "View" {proto_fields(experiment="string", arm="string")} }}',
-)
+VIEW_FIELDS = proto_fields(experiment="string", arm="string")
+proto_file("ordinary.proto", f'package: "ordinary" message_type {{ name: "View" {VIEW_FIELDS} }}')
 
 
 def other_impressions(registry):

@@ -115,12 +115,10 @@ class Decoder:
 
     def _plan(self, sides: tuple[int, ...]) -> tuple[Transcoder, list["_Group"]]:
         settings = self._settings
-        names = self.experiments, self.arms, self.contexts
-        attributes = tuple(map(settings.fields.path_of, settings.segment_by))
         by_each: dict[Paths, list[_Claimant]] = defaultdict(list)
         for number, types in _types_by_side(settings, sides).items():
             side = settings.fields_of(settings.sides[number])
-            maker = RowMaker(number, side, names, attributes)
+            maker = RowMaker(settings, number, (self.experiments, self.arms, self.contexts))
             by_each[side.each].append(_Claimant(side, hash_ids(list(types)), maker))
         named = settings.fields.typed or any(goal.types for goal in settings.goals.values())
         groups = [_Group(claimants, len(sides) == 1, named) for claimants in by_each.values()]
@@ -139,8 +137,8 @@ def _types_by_side(settings: Settings, sides: tuple[int, ...]) -> dict[int, froz
         if number in sides
     }
     for number, goal in goals.items():
-        by_default = frozenset([settings.sides[number]] if has_impressions else [])
-        chosen[number] = goal.types or by_default
+        types = goal.types or frozenset([settings.sides[number]] if has_impressions else [])
+        chosen[number] = types and types | goal.refund_types
     return chosen
 
 

@@ -16,7 +16,8 @@ from consumer.input.events import Events
 from consumer.input.names import UNNAMED, UNUSABLE, Contexts, Names
 from consumer.input.scalars import OVERSIZED, TIMESTAMP, Kinds, hashes, numbers, spellings
 from consumer.input.times import Times
-from consumer.settings.paths import Path, Paths, Side, spell_path, spell_paths
+from consumer.settings import Settings
+from consumer.settings.paths import Path, Paths, spell_path, spell_paths
 
 Keys = NDArray[np.uint64]
 
@@ -36,28 +37,23 @@ _WRONG_KIND = {
 
 class RowMaker:
     def __init__(
-        self, number: int, side: Side, names: tuple[Names, Names, Contexts], attributes: Paths
+        self, settings: Settings, number: int, codes: tuple[Names, Names, Contexts]
     ) -> None:
-        """`names` gives the codes of experiments, arms and contexts."""
-        self._number, self._side = number, side
-        self._experiments, self._arms, self._contexts = names
-        self._attributes = () if number else attributes
-        self._times = Times(side.time_format)
+        """For a side by its number. `codes` are those of experiments, arms and contexts."""
+        name = settings.sides[number]
+        self._number, self._side = number, settings.fields_of(name)
+        self._experiments, self._arms, self._contexts = codes
+        self._attributes = () if number else (*map(settings.fields.path_of, settings.segment_by),)
+        self._refund_types = hash_ids([*settings.goals[name].refund_types] if number > 1 else [])
+        self._times = Times(self._side.time_format)
         self._yes, self._no = hash_ids(_YES), hash_ids(_NO)
 
     @property
     def paths(self) -> Paths:
         side = self._side
-        own = side.reward + side.reward_id if self._number else self._attributes
-        return (
-            side.experiment
-            + side.arm
-            + side.impression_id
-            + side.unit
-            + side.holdout
-            + side.time
-            + own
-        )
+        paths = side.experiment + side.arm + side.impression_id + side.unit
+        paths += side.holdout + side.time + (side.type if len(self._refund_types) else ())
+        return paths + (side.reward + side.reward_id if self._number else self._attributes)
 
     def rows(self, events: Events, record_times_ms: NDArray[np.int64]) -> Table:
         side, rows = self._side, np.zeros(len(events), ROW)
@@ -75,6 +71,9 @@ class RowMaker:
             self._set_holdout(events, rows)
         if self._number and events.have(side.reward):
             rows["reward"] = _rewards(events, side.reward[0])
+        if len(self._refund_types):
+            refunds = among(keys_of(events, side.type, FLOAT), self._refund_types)
+            rows["reward"][refunds] = 0 - np.abs(rows["reward"][refunds])
         if self._number and events.have(side.reward_id):
             rows["reward_id"] = keys_of(events, side.reward_id, TEXT)
         if self._attributes:

@@ -84,6 +84,7 @@ KEYS: dict[str, Any] = {
 GOAL_KEYS: dict[str, values.Reader] = {
     "topics": values.several(values.topic),
     "types": _types,
+    "refund_types": _types,
     **_SIDE,
 }
 
@@ -137,9 +138,8 @@ def goals(tables: Mapping[str, Mapping[str, Any]], shared: Mapping[str, Any]) ->
     found = {}
     for name, table in tables.items():
         with values.about(f"goals: {name}"):
-            found[name] = Goal(
-                table["topics"], table.get("types", frozenset()), _side(shared, table)
-            )
+            types = {key: table[key] for key in ("types", "refund_types") if key in table}
+            found[name] = Goal(table["topics"], fields=_side(shared, table), **types)
     return found
 
 

@@ -45,6 +45,7 @@ class Goal:
     topics: tuple[str, ...]
     types: frozenset[str] = frozenset()
     fields: Side = Side()
+    refund_types: frozenset[str] = frozenset()  # further types, whose amounts are subtracted
 
 
 @dataclass(frozen=True)

@@ -105,8 +105,8 @@ def _ordered(visit, time_ms, id_, amount):
 
 def _order_properties(id_, amount, rng):
     product = {"product_id": _uuid(rng), "sku": "G-32", "price": amount, "quantity": 1}
-    sums = {"revenue": rng.choice([amount, amount, f"{amount:.2f}"]), "total": amount + 4.5}
-    return {"order_id": id_, **sums, "shipping": 4.5, "currency": "EUR", "products": [product]}
+    sums = {"revenue": rng.choice([amount, amount, f"{amount:.2f}"]), "total": amount}
+    return {"order_id": id_, **sums, "shipping": 0, "currency": "EUR", "products": [product]}
 
 
 def _call(visit, rng, time_ms, kind, **rest):
@@ -149,6 +149,11 @@ def _segment(sent, visit, rng):
             event="Order Completed",
             properties=properties,
         )
+        if rng.random() < 0.2:
+            time_ms, id_, amount = order[0] + 5_000, *order[1:]
+            properties = {"order_id": id_, "total": amount, "currency": "EUR"}
+            refund = _ordered(visit, time_ms, id_, -amount)
+            call(time_ms, "track", refund, event="Order Refunded", properties=properties)
 
 
 @_tracker

@@ -294,6 +294,14 @@ def test_an_event_belongs_to_every_goal_that_takes_its_type():
     assert [(row["reward"], row["flags"]) for row in order] == [(1, CLICK), (5, CLICK)]
 
 
+@pytest.mark.parametrize("types", ["", 'types = "order"'])
+def test_a_refund_is_subtracted_whichever_sign_it_has(types):
+    toml = f'[goals.revenue]\ntopics = "orders"\nrefund_types = "refund"\n{types}'
+    sent = [("order", 5), ("refund", 5), ("refund", "-2"), ("order", -1)]
+    rows = decode(*(EVENT | {"type": t, "reward": r} for t, r in sent), toml=toml, sides=(2,))
+    assert [row["reward"] for row in rows] == [5, -5, -2, -1]
+
+
 def test_a_fault_for_one_goal_leaves_the_others_their_event():
     [[side, reason]] = sides_taken(GOALS, (2, 3), EVENT | {"type": "order", "total": "5 EUR"})
     assert side == 2

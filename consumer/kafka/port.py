@@ -16,8 +16,6 @@ if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
 
-    from consumer.kafka.records.encoding import Records
-
 Item_co = TypeVar("Item_co", covariant=True)
 Headers = Sequence[tuple[str, bytes]]
 
@@ -74,6 +72,18 @@ class Chunk:
     unreadable: list[Unreadable] = field(default_factory=list)
     # The offsets since the last chunk that compaction has emptied, as (first, count).
     gaps: list[tuple[int, int]] = field(default_factory=list)
+
+
+class Records(NamedTuple):
+    """Records to write, as columns of equal length. Each has the time at which it is sent."""
+
+    keys: Sequence[bytes | None]
+    values: Sequence[bytes | None]
+    headers: Mapping[str, Sequence[bytes | None]]
+
+    def part(self, span: slice) -> Records:
+        headers = {name: column[span] for name, column in self.headers.items()}
+        return Records(self.keys[span], self.values[span], headers)
 
 
 class UnavailableError(UcbError):

@@ -16,8 +16,8 @@ from kafka.producer.producer_batch import ProducerBatch
 from kafka.record.memory_records import MemoryRecordsBuilder
 
 from consumer.kafka.internals.event_loop import EventLoop
-from consumer.kafka.port import Headers, Partition
-from consumer.kafka.records.encoding import Records, encode
+from consumer.kafka.port import Headers, Partition, Records
+from consumer.kafka.records.encoding import encode
 from consumer.kafka.writer import ClosingProducer, KafkaReceipt, KafkaWriter, Producer
 
 log = logging.getLogger(__name__)

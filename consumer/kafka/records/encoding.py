@@ -4,13 +4,13 @@ A record is a run of pieces: numbers, and strings that each follow their length.
 made as a column, for all the records, and the columns are then interleaved.
 """
 
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from consumer.core.native.packed import Bytes
+from consumer.kafka.port import Records
 from consumer.kafka.records.values import Values
 
 Integers = NDArray[np.int64]
@@ -18,24 +18,12 @@ Integers = NDArray[np.int64]
 _MOST_FRAMING_BYTES = 5  # for each number
 
 
-class Records(NamedTuple):
-    """Columns of equal length. The records are given the time at which they are sent."""
-
-    keys: Values
-    values: Values
-    headers: Mapping[str, Values]
-
-    def part(self, span: slice) -> "Records":
-        headers = {name: column[span] for name, column in self.headers.items()}
-        return Records(self.keys[span], self.values[span], headers)
-
-    def most_bytes(self) -> Integers:
-        """A bound on each one's size."""
-        fixed = sum(map(len, self.headers)) + _MOST_FRAMING_BYTES * (7 + 2 * len(self.headers))
-        return sum(
-            (column.sizes for column in self.headers.values()),
-            self.keys.sizes + self.values.sizes + fixed,
-        )
+def most_bytes(records: Records) -> Integers:
+    """A bound on each one's size."""
+    fixed = sum(map(len, records.headers)) + _MOST_FRAMING_BYTES * (7 + 2 * len(records.headers))
+    columns = records.keys, records.values, *records.headers.values()
+    sizes: Integers = np.sum([Values.of(column).sizes for column in columns], axis=0)
+    return sizes + fixed
 
 
 def encode(records: Records) -> memoryview:
@@ -75,8 +63,9 @@ def _numbers(numbers: Integers) -> Values:
     return Values(cells.reshape(-1), np.arange(len(numbers)) * cells.shape[1], lengths)
 
 
-def _strings(column: Values) -> tuple[Values, Values]:
-    return _numbers(column.sizes), column
+def _strings(column: Sequence[bytes | None]) -> tuple[Values, Values]:
+    strings = Values.of(column)
+    return _numbers(strings.sizes), strings
 
 
 def _interleaved(pieces: list[Values]) -> memoryview:

@@ -6,8 +6,8 @@ import numpy as np
 
 from consumer.core.limits import MAX_DEAD_LETTER_BYTES, MAX_RECORD_BYTES
 from consumer.core.records import Source
-from consumer.kafka.port import Partition
-from consumer.kafka.records.encoding import Records
+from consumer.kafka.port import Partition, Records
+from consumer.kafka.records.encoding import most_bytes
 from consumer.kafka.records.values import Values
 from consumer.worker.clock import Clock
 from consumer.worker.ingest.occasional import OccasionalWarning
@@ -41,7 +41,7 @@ class DeadLetters:
         kept = Values(values.data, values.starts, np.minimum(values.sizes, MAX_DEAD_LETTER_BYTES))
         letters = Records(keys, kept, headers)
 
-        ends, is_cut, first = letters.most_bytes().cumsum(), values.sizes > kept.sizes, 0
+        ends, is_cut, first = most_bytes(letters).cumsum(), values.sizes > kept.sizes, 0
         while first < count:
             start = ends[first - 1] if first else 0
             last = int(np.searchsorted(ends, start + MAX_RECORD_BYTES))

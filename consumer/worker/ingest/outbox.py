@@ -7,8 +7,7 @@ the caller starts again from its committed offsets with a new outbox.
 from collections import defaultdict, deque
 from collections.abc import Hashable
 
-from consumer.kafka.port import BatchWriter, Partition, Receipt
-from consumer.kafka.records.encoding import Records
+from consumer.kafka.port import BatchWriter, Partition, Receipt, Records
 
 _MAX_UNORDERED = 1_000
 _MAX_UNORDERED_BYTES = 8 << 20

@@ -121,7 +121,7 @@ def test_random_events_in_mixed_formats_follow_the_rules(seed, sides):
         (as_json(EVENT) * 2, "trailing"),
         (b'{"experiment": "\xff", "arm": "a"}', "UTF-8"),
         (b"\x82\xa3arm\xa1\xff\xa4unit\x01", "`arm` is longer than 512 bytes, or is not UTF-8"),
-        (b'{"other": ' + b"[" * 200_000, "nested too deeply"),
+        (b'{"other": ' + b"[" * 900_000, "nested too deeply"),
         (b"\x81\xa1x" + b"\x91" * 200_000, "truncated"),
         (b"\x81\xa1x\xdd\xff\xff\xff\xff", "truncated"),
         (EVENT | {"other": [0] * MAX_RECORD_VALUES}, "more than 1,000,000 values"),

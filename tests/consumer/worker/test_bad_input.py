@@ -25,7 +25,7 @@ BAD = [
     (msgpack.packb(GOOD | {"reward": float("nan")}), "not a finite number"),
     (as_json(GOOD | {"reward": "lots"}), "reward"),
     (as_json(GOOD | {"arm": "a" * (MAX_NAME_BYTES + 1)}), "longer than"),
-    (b'{"other": ' + b"[" * 100_000, "nested too deeply"),
+    (b'{"other": ' + b"[" * 900_000, "nested too deeply"),
     (b"\x81\xa1x" + b"\x91" * 100_000, "truncated"),
     (b"?" * (MAX_DEAD_LETTER_BYTES + 1), "not a msgpack map"),
 ]

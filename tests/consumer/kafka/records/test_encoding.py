@@ -3,7 +3,8 @@ import random
 import pytest
 from kafka.record.default_records import DefaultRecordBatchBuilder
 
-from consumer.kafka.records.encoding import Records, encode
+from consumer.kafka.port import Records
+from consumer.kafka.records.encoding import encode, most_bytes
 from consumer.kafka.records.values import Values
 
 
@@ -23,4 +24,4 @@ def test_records_are_encoded_as_the_library_does_one_at_a_time(count):
     records = Records(Values.of(keys), Values.of(values), columns)
     encoded = bytes(encode(records))
     assert encoded == builder.build()[builder.header_size_in_bytes() :]
-    assert len(encoded) <= records.most_bytes().sum()
+    assert len(encoded) <= most_bytes(records).sum()

@@ -1,12 +1,13 @@
 """Clicks lost against always serving the best arm, and how honest winners and bounds are.
 
 python -m tests.benchmarks.regret [PART ...] [--runs N] [--policies NAME ...]
-    [--upworthy FILE.csv] [--yahoo FILE.csv]
+    [--delays N ...] [--only TEXT] [--upworthy FILE.csv] [--yahoo FILE.csv]
 """
 
 import argparse
 import csv
 from collections import defaultdict
+from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from itertools import product
@@ -16,7 +17,7 @@ from timeit import repeat
 import numpy as np
 
 from consumer import Engine
-from tests.benchmarks.regret_loop import Case, Ours, play
+from tests.benchmarks.regret_loop import Case, Ours, play, visits
 from tests.benchmarks.regret_peers import (
     DiscountedThompson,
     Even,
@@ -88,6 +89,8 @@ def regrets(cases, make):
 
 
 def compare(label, cases, args):
+    if args.only not in label:
+        return
     cells = (f"{name} {summary(regrets(cases, POLICIES[name]))}" for name in args.policies)
     print(f"{label}, {len(cases)} runs: {'; '.join(cells)}", flush=True)
 
@@ -96,9 +99,26 @@ def upworthy(args):
     for delay in args.delays:
         tests = [replace(case, delay=delay) for case in held_out(args.upworthy, args.runs)]
         compare(f"delay {delay}", tests, args)
-        if "kl-ucb" in args.policies:
-            shared = regrets(tests, partial(Ours, engine=Engine()))
-            print(f"delay {delay}, all in one engine: {summary(shared)}", flush=True)
+
+
+def newsroom(args):
+    """The same tests, one after another in one engine."""
+    for delay in args.delays:
+        tests = [replace(case, delay=delay) for case in held_out(args.upworthy, args.runs)]
+        lost = regrets(tests, partial(Ours, engine=Engine()))
+        print(f"delay {delay}, {len(tests)} tests in one engine: {summary(lost)}", flush=True)
+
+
+def unlike(args):
+    """A test with high rates and wide gaps: alone, and after 30 with low rates and no gaps."""
+    usual, odd = Case((0.01,) * 4, 20_000, 5_000), Case((0.08, 0.3, 0.12, 0.05), 20_000)
+    taught = Engine()
+    regrets([usual] * 30, partial(Ours, engine=taught))
+    alone, after = (
+        [result.regret for _, result in played([odd] * args.runs, make, 30)]
+        for make in (Ours, lambda case, seed: Ours(case, seed, deepcopy(taught)))
+    )
+    print(f"an unlike test, {args.runs} runs: alone {summary(alone)}; after {summary(after)}")
 
 
 def cases(args):
@@ -160,16 +180,33 @@ def honesty(args):
         )
 
 
+def returning(args):
+    for label, rates, users in [
+        ("A/A", (0.05, 0.05), 5_000),
+        ("5% and 5.75%, no user returns", (0.05, 0.0575), None),
+    ]:
+        for with_units in False, True:
+            runs = [visits(rates, users, with_units, seed) for seed in range(args.runs)]
+            named = sum(bool(ours.winners) for ours in runs)
+            gains = sum(all(ours.gains_held()) for ours in runs)
+            print(
+                f"{label}, units {with_units}, {args.runs} runs: a winner in {named}; "
+                f"gains always held in {gains}",
+                flush=True,
+            )
+
+
 def winners(args):
     floored = partial(Ours, min_weight=0.05)
     for case, make in [
         (replace(CLOSE, length=1_000_000, batch=5_000), floored),
         (Case((0.02, 0.03), 500_000, batch=5_000, order=50, order_spread=1.0), floored),
-        (Case((0.09, 0.03, 0.03)), Ours),
+        (Case((0.02, 0.03), 200_000, batch=5_000, delay=5_000, ids=False), floored),
+        (Case((0.09, 0.03, 0.03), batch=1_000), Ours),
     ]:
         best = {int(np.argmax(case.rates))}
         count = sum(policy.winners == best for policy, _ in played([case] * args.runs, make))
-        print(f"{case.rates}: the winner was named in {count} of {args.runs}", flush=True)
+        print(f"{case}: the winner was named in {count} of {args.runs}", flush=True)
 
 
 def cost(_args):
@@ -181,7 +218,8 @@ def cost(_args):
             print(f"{arms} arms, season {season}, ids {ids}: {took_s * 1e6:.0f} µs a decision")
 
 
-PARTS = upworthy, cases, changes, seasons, starved, revenue, honesty, winners, cost
+PARTS = (upworthy, newsroom, unlike, cases, changes, seasons, starved, revenue)
+PARTS += (honesty, returning, winners, cost)
 
 
 def main():
@@ -190,12 +228,13 @@ def main():
     parser.add_argument("parts", nargs="+", choices=parts)
     parser.add_argument("--runs", type=int, default=100)
     parser.add_argument("--policies", nargs="+", choices=POLICIES, default=["kl-ucb", "Thompson"])
+    parser.add_argument("--only", default="", help="compare only where the label has this text")
     parser.add_argument("--delays", nargs="+", type=int, default=[0, DELAY])
     parser.add_argument("--upworthy", type=Path, help="columns test_id, impressions and clicks")
     parser.add_argument("--yahoo", type=Path, help="a row for each stretch: its number, then rates")
     args = parser.parse_args()
-    if "upworthy" in args.parts and not args.upworthy:
-        parser.error("the part upworthy needs --upworthy FILE")
+    if {"upworthy", "newsroom"} & set(args.parts) and not args.upworthy:
+        parser.error("the parts upworthy and newsroom need --upworthy FILE")
     print("Regret is mean ± standard error (95th percentile).")
     for part in args.parts:
         parts[part](args)

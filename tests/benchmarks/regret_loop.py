@@ -138,3 +138,24 @@ def play(case, policy, seed):
             made = made[made[:, 0].argsort()]
         policy.learn(ids, shown, made)
     return Result(regret, late * case.batch / (case.length / 10))
+
+
+def visits(rates, users, with_units, seed, length=60_000, batch=2_000):
+    """An even split of users, who differ and keep their arm. Without `users`, none returns."""
+    random, rates = np.random.default_rng(seed), np.array(rates)
+    ours = Ours(Case(tuple(rates)), seed)
+    arms = random.integers(len(rates), size=users or length)
+    appetites = random.gamma(0.5, 2, len(arms))  # times the arm's rate
+    visitors = np.arange(length)
+    if users:
+        habits = random.lognormal(0, 1, users)
+        visitors = random.choice(users, length, p=habits / habits.sum())
+    active = np.ones(len(rates), bool)
+    for ids in np.arange(length).reshape(-1, batch):
+        ours.weights(active, rates)
+        units = visitors[ids]
+        given = {"units": units + seed * length} if with_units else {}
+        ours.engine.impressions(ours.name, ours.names[arms[units]], ids, ids * 10, **given)
+        hit = ids[random.random(batch) < rates[arms[units]] * appetites[units]]
+        ours.engine.clicks(ours.name, hit, hit * 10)
+    return ours

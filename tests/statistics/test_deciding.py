@@ -67,10 +67,10 @@ def test_a_half_life_follows_a_change_and_names_no_winner():
     assert not any(policy.winners for policy in policies)
 
 
-def test_a_new_arm_is_not_dropped_while_its_clicks_are_coming():
+def test_a_new_arm_is_neither_flooded_nor_dropped_while_its_clicks_are_coming():
     engine, arms = Engine(), np.r_[np.arange(200_000) % 2, np.full(500, 2)]
     decision = serve(engine, 0, arms, [0.05, 0.04, 0.05], delay_ms=20_000)
-    assert 0.2 < decision.arms[2].weight < 0.95
+    assert 0.2 < decision.arms[2].weight < 0.75
     assert decision.arms[2].upper > 0.05
 
 

@@ -1,14 +1,14 @@
-"""From estimates to upper bounds, and from those to shares of traffic.
+"""From estimates to confidence bounds, and from those to shares of traffic.
 
-An arm's upper bound at a confidence level of c nats is the highest rate q with N KL(rate, q) <= c,
-where N is its effective impressions. Serving the highest bound is KL-UCB. But one decision serves
-many requests, and giving them all to one arm would serve close arms in turns, so that a season
-would look like a difference between them. So imagine that for each request each arm drew its level
-at random, as in RandUCB (Vaswani and others, 2020). An arm's weight is its chance of then having
-the highest bound.
+An arm's upper bound at z standard errors is the highest rate q with N KL(rate, q) <= z² / 2, where
+N is its effective impressions. Serving the highest bound is KL-UCB. But one decision serves many
+requests, and giving them all to one arm would serve close arms in turns, so that a season would
+look like a difference between them. So imagine that for each request each arm drew its z from a
+normal distribution with a positive mean, as in RandUCB (Vaswani and others, 2020). A negative z
+gives the lower bound. An arm's share is its chance of then having the highest bound.
 
-An arm that is no longer served could improve unnoticed. So each also keeps a small share, which
-is less the further it is behind.
+An arm that is no longer served could improve unnoticed, and an estimate can be wrong. So a small
+part of the traffic is shared out in the same way by a second opinion, from recent counts alone.
 """
 
 import math
@@ -19,8 +19,11 @@ from consumer.core.native.jit import kernel
 from consumer.core.stats import tuning
 from consumer.core.stats.records import Floats, Record
 
-GRID_GROWTH = 1.4  # from one step of the integral over bounds to the next
-GRID_STEPS = 60
+# The steps of the integral over bounds, in standard deviations of the likeliest arm's draws.
+GRID_START = -2.5
+GRID_STEP = 0.4
+GRID_GROWTH = 1.15  # from one step to the next
+GRID_STEPS = 200
 
 
 @kernel
@@ -33,28 +36,16 @@ def allocate(
     silent: bool,
 ) -> Floats:
     """Shares of traffic, which sum to 1."""
-    count, top, clicks, all_shares = len(rates), 0.0, 0.0, 0.0
-    for a in range(count):
-        top = max(top, rates[a])
-        clicks += min(rates[a], 1.0) * impressions[a]
-    # Exploring pays most at the start, when what it finds can be used for longest.
-    sharpness = math.sqrt(clicks / tuning.SHARPNESS_CLICKS)
-    sharpness = min(max(sharpness, tuning.LEAST_SHARPNESS), tuning.MOST_SHARPNESS)
+    count = len(rates)
+    # With more rivals, one of them draws a high bound more often.
+    sharpness = min(tuning.SHARPNESS * math.sqrt(count / 2), tuning.MOST_SHARPNESS)
     shares = chances_of_highest_bound(rates, impressions, sharpness)
-    recent_shares = chances_of_highest_bound(
-        recent_rates, recent_impressions, sharpness * tuning.RECENT_SHARPNESS
-    )
-    for a in range(count):
-        shares[a] += (tuning.RECENT_SHARE + unrest * tuning.UNREST_SHARE) * (
-            recent_shares[a] - shares[a]
-        )
-        shortfall = max(1 - rates[a] / top, 1e-9)
-        watch = min(tuning.WATCH_COST / shortfall, tuning.MOST_WATCH_SHARE) / max(count - 1, 1)
-        shares[a] = max(shares[a], watch)
-        all_shares += shares[a]
+    recent_shares = chances_of_highest_bound(recent_rates, recent_impressions, sharpness)
+    recent = tuning.RECENT_SHARE + unrest * tuning.UNREST_SHARE
     even = tuning.SILENCE_SHARE if silent else 0.0
     for a in range(count):
-        shares[a] = even / count + (1 - even) * shares[a] / all_shares
+        share = (1 - recent) * shares[a] + recent * recent_shares[a]
+        shares[a] = (1 - even) * share + even / count
     return shares
 
 
@@ -67,30 +58,37 @@ def is_silent(experiment: Record) -> bool:
 
 @kernel
 def chances_of_highest_bound(rates: Floats, impressions: Floats, sharpness: float) -> Floats:
-    """Raise a line from the top rate, and share out the chance that the highest bound is at it."""
-    count, top, step = len(rates), 0.0, math.inf
-    for rate in rates:
-        top = max(top, rate)
+    """Raise a line past the arms' bounds, and share out the chance that the highest is at it.
+
+    `sharpness` is 1 over the variance of z.
+    """
+    count, line, step = len(rates), -math.inf, 0.0
     logs, below, rises, chances = np.zeros(count), np.zeros(count), np.zeros(count), np.zeros(count)
     for a in range(count):
-        logs[a] = math.log(rates[a])
-        step = min(step, math.sqrt(top / impressions[a]) / 4)
-    line, all_were_below = top, 0.0
-    for _ in range(GRID_STEPS):
+        logs[a], error = math.log(rates[a]), math.sqrt(1 / (sharpness * rates[a] * impressions[a]))
+        low = rates[a] * math.exp(GRID_START * error)
+        if low > line:
+            line, step = low, GRID_STEP * error * rates[a]
+    all_were_below = all_chances = 0.0
+    for done in range(GRID_STEPS):
         all_below, all_rises, log_line = 1.0, 1e-300, math.log(line)
         for a in range(count):
-            level = impressions[a] * (line - rates[a] - rates[a] * (log_line - logs[a]))
-            level = max(sharpness * level, 0.0)
-            now_below = 1 - math.exp(-level) if level < 20 else 1.0
+            now_below = 1.0
+            if below[a] < 1:
+                level = impressions[a] * (line - rates[a] - rates[a] * (log_line - logs[a]))
+                errors = math.copysign(math.sqrt(2 * sharpness * max(level, 0.0)), line - rates[a])
+                now_below = math.erfc((tuning.OPTIMISM - errors) / math.sqrt(2)) / 2
             rises[a] = max(now_below - below[a], 0.0) / (now_below + below[a] + 1e-300)
             below[a] = now_below
             all_below *= now_below
             all_rises += rises[a]
-        if line > top:
-            for a in range(count):
-                chances[a] += (all_below - all_were_below) * rises[a] / all_rises
-            all_were_below = all_below
+        for a in range(count if done else 0):
+            chance = (all_below - all_were_below) * rises[a] / all_rises
+            chances[a] += chance
+            all_chances += chance
         if all_below > 1 - 1e-4:
             break
-        line, step = line + step, step * GRID_GROWTH
+        line, step, all_were_below = line + step, step * GRID_GROWTH, all_below
+    for a in range(count):
+        chances[a] /= all_chances
     return chances

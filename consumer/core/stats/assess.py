@@ -10,7 +10,7 @@ from consumer.core.stats import tuning
 from consumer.core.stats.allocate import is_silent
 from consumer.core.stats.estimate import estimate, estimate_recent
 from consumer.core.stats.history import History, read_history
-from consumer.core.stats.records import NOBODY, ZERO, Flags, Floats, Integers, Record
+from consumer.core.stats.records import NOBODY, Flags, Floats, Integers, Record
 from consumer.core.stats.report import beats_all, bounds, gain, rate_ratio
 
 # The table's rows. A policy fills in INDEX and WEIGHT.
@@ -60,9 +60,9 @@ def assess_history(
     """As `assess`, from a history that the caller may have adjusted."""
     table = np.zeros((ROWS, len(slots)))
     estimates, noise = estimate(history, shared), history.noise
-    recent_rates, recent_impressions = estimate_recent(history, shared)
+    recent_rates, recent_impressions = estimate_recent(history, shared, estimates.comparable_since)
 
-    rivals, evicted, leader = ZERO, 0, ZERO + NOBODY
+    rivals, evicted, leader = 0, 0, NOBODY
     for a in range(len(slots)):
         rivals += active[a]
     for a, slot in enumerate(slots):

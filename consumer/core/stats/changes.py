@@ -13,16 +13,16 @@ from consumer.core.native.jit import kernel
 from consumer.core.stats import tuning
 from consumer.core.stats.divergence import split_evidence
 from consumer.core.stats.history import History, total
-from consumer.core.stats.records import ZERO, Integers
+from consumer.core.stats.records import Integers
 
 
 @kernel
 def find_stretches(history: History) -> Integers:
     """For each period that starts a stretch of steady rates, the period that starts the next."""
     periods = len(history.ripe)
-    ends, start = np.zeros(periods + 1, np.int64), ZERO
+    ends, start = np.zeros(periods + 1, np.int64), 0
     ends[0] = periods
-    while start < periods:
+    while start < periods and not history.in_turn:
         cut = _best_cut(history, start, ends[start])
         if cut:
             ends[cut], ends[start] = ends[start], cut

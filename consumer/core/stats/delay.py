@@ -15,7 +15,7 @@ import numpy as np
 from consumer.core.experiment import HOUR_MS
 from consumer.core.native.jit import kernel
 from consumer.core.stats import tuning
-from consumer.core.stats.records import DELAY_BINS, NEVER, ZERO, Floats, Record
+from consumer.core.stats.records import DELAY_BINS, NEVER, Floats, Record
 
 STEPS = 4  # a period's impressions are taken to come at this many even steps
 WILD_MS = 12 * HOUR_MS  # progress this far from an experiment's own events comes of a wrong clock
@@ -89,7 +89,7 @@ def _borrow(experiment: Record, shared: Record, now_ms: int, window: float) -> t
     for j in range(min(int(window) + 1, DELAY_BINS)):
         counts[j] = max(shared["delays"][j] - experiment["delays"][j], 0.0)
     age_ms = now_ms - shared["first_ms"] if shared["first_ms"] != NEVER else 0
-    _spread(age_ms, ZERO, 1.0, np.zeros(4 * STEPS), reach)
+    _spread(age_ms, 0, 1.0, np.zeros(4 * STEPS), reach)
     return _distribution(counts, reach, min(_place(age_ms), window), window)
 
 

@@ -1,18 +1,20 @@
 """Each arm's rate now, and how sure that is.
 
 What is known of an arm is kept as clicks and exposure: a Gamma distribution over its rate. The
-history's steady stretches are added to that one by one. At each cut between two, four explanations
+history's steady stretches are added to that one by one. At each cut between two, three explanations
 compete, and are weighed by how well they predict the new stretch:
 
 - Nothing changed. The counts simply add up.
 - The level moved: all rates changed by one factor, as in a season. The old exposure is rescaled,
   and what was learnt about how the arms compare is kept.
 - An arm moved by itself, as when its link breaks. Its old counts are nearly worthless.
-- There was an upheaval, in which about half of the arms moved.
 
 Their results are blended into one Gamma for each arm, with the same mean and variance. So when the
 only arm being served gets worse, and nothing says whether the others did too, those become
 uncertain. They are then served, and that decides the matter.
+
+If arms were only ever served in turn, nothing tells the effects of time from those of the arms.
+Then the plain totals stand, with no allowance for delay or change.
 """
 
 import math
@@ -26,9 +28,9 @@ from consumer.core.stats.changes import find_stretches
 from consumer.core.stats.divergence import split_evidence
 from consumer.core.stats.history import History, total
 from consumer.core.stats.prior import add_prior, usual
-from consumer.core.stats.records import ZERO, Floats, Integers, Record
+from consumer.core.stats.records import Floats, Integers, Record
 
-STEADY, LEVEL, ARM, UPHEAVAL = range(4)
+STEADY, LEVEL, ARM = range(3)
 SOME_CLICKS = 0.5  # imagined at a cut, so that an arm without clicks has a rate
 
 
@@ -42,7 +44,7 @@ class Estimates(NamedTuple):
     # How far a season has taken all rates below and above where they are; 1 if none is seen.
     lowest_level: float
     highest_level: float
-    unrest: float  # the chance that rates have changed, and not by a season
+    unrest: float  # 1 if rates have clearly changed, and less the more it looks like a season
 
 
 @kernel
@@ -51,20 +53,21 @@ def estimate(history: History, shared: Record) -> Estimates:
     clicks, exposure = np.zeros(count), np.zeros(count)
     new_clicks, new_exposure = np.zeros(count), np.zeros(count)
     since = np.zeros((3, count), np.int64)
-    ends, start = find_stretches(history), ZERO
-    turns, last_move, rises, falls, lowest, highest = 0.0, 0.0, 0.0, 0.0, 1.0, 1.0
-    unrest = 0.0
+    ends, start = find_stretches(history), 0
+    season, rises, falls, lowest, highest, unrest = 0.0, 0.0, 0.0, 1.0, 1.0, 0.0
     while start < periods:
         for a in range(count):
             new_clicks[a] = total(history.clicks[a], start, ends[start])
             new_exposure[a] = total(history.seasonal[a], start, ends[start])
             if not start:
                 clicks[a], exposure[a] = new_clicks[a], new_exposure[a]
+            if history.in_turn:
+                exposure[a] = total(history.exposure[a], 0, periods) + history.pending[a]
         if start:
-            cut = _cross_cut(clicks, exposure, new_clicks, new_exposure, turns)
+            cut = _cross_cut(clicks, exposure, new_clicks, new_exposure, season)
             move = cut.level_chance * math.log(cut.factor)
-            turns += cut.level_chance * (move * last_move < 0)
-            last_move, unrest = move, max(unrest, 1 - cut.steady_chance)
+            rises, falls = rises + max(move, 0.0), falls + max(-move, 0.0)
+            season = min(min(rises, falls) / tuning.SEASON_SWING, 1.0)
             lowest, highest = min(lowest / math.exp(move), 1.0), max(highest / math.exp(move), 1.0)
             # A fall at the very end may be no more than clicks that are late.
             sure = start < history.complete - 1 and history.ripe[start] >= tuning.CLEAR_RIPENESS
@@ -72,34 +75,28 @@ def estimate(history: History, shared: Record) -> Estimates:
                 evidence = max(cut.level_evidence, cut.arm_evidence[a])
                 if evidence > tuning.SUSPECT_EVIDENCE:
                     since[1, a] = start
+                if evidence > tuning.CLEAR_EVIDENCE:
+                    unrest = 1.0
                 if sure and evidence > tuning.CLEAR_EVIDENCE:
                     since[0, a] = start
                     if cut.arm_evidence[a] > cut.level_evidence + tuning.CLEAR_EVIDENCE / 2:
                         since[2, a] = start
-            if cut.level_evidence > tuning.SUSPECT_EVIDENCE:
-                rises += cut.level_chance * (move > 0)
-                falls += cut.level_chance * (move < 0)
         start = ends[start]
 
     usual_rate, usual_variance = usual(shared)
     rates = add_prior(clicks, exposure, usual_rate / history.noise.dispersion, usual_variance)
-    if min(rises, falls) < 0.5:
+    if min(rises, falls) < tuning.LEAST_SWING:
         lowest = highest = 1.0
-    return Estimates(
-        rates,
-        exposure,
-        since[0],
-        since[1],
-        since[2],
-        lowest,
-        highest,
-        unrest * max(1 - turns / tuning.TURNS, 0.0),
-    )
+    unrest *= 1 - season
+    return Estimates(rates, exposure, since[0], since[1], since[2], lowest, highest, unrest)
 
 
 @kernel
-def estimate_recent(history: History, shared: Record) -> tuple[Floats, Floats]:
-    """A second opinion on rates and impressions, which just forgets the past at an even pace."""
+def estimate_recent(history: History, shared: Record, since: Integers) -> tuple[Floats, Floats]:
+    """A second opinion on rates and impressions, which just forgets the past at an even pace.
+
+    An arm's counts from before its period in `since` are left out.
+    """
     count, periods = history.clicks.shape
     period_clicks, all_clicks = np.zeros(periods), 0.0
     for a in range(count):
@@ -113,8 +110,9 @@ def estimate_recent(history: History, shared: Record) -> tuple[Floats, Floats]:
         kept = 0.5 ** ((age + period_clicks[period] / 2) / half_life)
         age += period_clicks[period]
         for a in range(count):
-            clicks[a] += kept * history.clicks[a, period]
-            exposure[a] += kept * history.exposure[a, period]
+            if period >= since[a]:
+                clicks[a] += kept * history.clicks[a, period]
+                exposure[a] += kept * history.exposure[a, period]
     for a in range(count):
         clicks[a] = max(clicks[a], 0.0)
     usual_rate, usual_variance = usual(shared)
@@ -124,7 +122,6 @@ def estimate_recent(history: History, shared: Record) -> tuple[Floats, Floats]:
 
 class _Cut(NamedTuple):
     factor: float  # by which all rates seem to have moved
-    steady_chance: float  # that nothing changed
     level_chance: float  # that all rates moved
     level_evidence: float  # for that, against no change
     arm_evidence: Floats  # that each arm moved by itself, against no change
@@ -132,71 +129,78 @@ class _Cut(NamedTuple):
 
 @kernel
 def _cross_cut(
-    clicks: Floats, exposure: Floats, new_clicks: Floats, new_exposure: Floats, turns: float
+    clicks: Floats, exposure: Floats, new_clicks: Floats, new_exposure: Floats, season: float
 ) -> _Cut:
-    """Add a stretch to `clicks` and `exposure`. `turns` is how often the level has turned."""
-    count, first = len(clicks), ZERO
-    pooled = (total(clicks, first, count) + SOME_CLICKS) / (total(exposure, first, count) + 1)
+    """Add a stretch to `clicks` and `exposure`. `season`, 0 to 1, is how plain a season is."""
+    count = len(clicks)
+    pooled = (total(clicks, 0, count) + SOME_CLICKS) / (total(exposure, 0, count) + 1)
     for a in range(count):
         if exposure[a]:
             clicks[a] += SOME_CLICKS
             exposure[a] += SOME_CLICKS / max(pooled, clicks[a] / exposure[a] / 2)
     factor, factor_cost = _level_factor(clicks, exposure, new_clicks, new_exposure)
 
-    # For each explanation: its log odds, and each arm's mean and variance under it.
-    odds, means, variances = np.zeros(4), np.zeros((4, count)), np.zeros((4, count))
-    own_chances, moved, level_evidence = np.zeros((4, count)), np.zeros(count), -factor_cost
-    all_new = total(new_exposure, first, count) + 1
-    odds[UPHEAVAL], arm_odds = tuning.UPHEAVAL_LOG_ODDS, -math.inf
+    # Each arm's mean and variance under each explanation, and the evidence for those.
+    means, variances, arm_evidence = np.zeros((3, count)), np.zeros((3, count)), np.zeros(count)
+    level_evidence, any_arm_evidence = -factor_cost, -math.inf
     for a in range(count):
         old, seen, new, shown = clicks[a], exposure[a], new_clicks[a], new_exposure[a]
         if not seen + shown:
             continue
-        means[STEADY, a] = (old + new) / (seen + shown)
-        variances[STEADY, a] = means[STEADY, a] / (seen + shown)
-        means[LEVEL, a] = (old + new) / (seen / factor + shown)
-        # The impressions of an arm that is served alone are all spent on finding the factor.
-        compared = shown * min(tuning.ALONE * (1 - shown / all_new), 1.0)
-        variances[LEVEL, a] = means[LEVEL, a] / (seen / factor + compared)
         left = min(tuning.MOVED_CLICKS / old, 1.0) if seen else 1.0
-        means[ARM, a] = (left * old + new) / (left * seen + shown)
-        variances[ARM, a] = means[ARM, a] / (left * seen + shown)
-        steady = _log_likelihood(old, seen, new, shown)
-        level_evidence += _log_likelihood(old, seen / factor, new, shown) - steady
-        moved[a] = _log_likelihood(left * old, left * seen, new, shown) - steady
-        odds[UPHEAVAL] += _log_sum(0.0, moved[a]) - math.log(2)
-        arm_odds = _log_sum(arm_odds, moved[a])
-    odds[LEVEL] = tuning.LEVEL_LOG_ODDS + tuning.SEASON_LOG_ODDS * min(turns, 2.0) + level_evidence
-    odds[ARM] = tuning.ARM_LOG_ODDS + arm_odds - math.log(count)
+        steady = 0.0
+        for explanation in range(3):
+            kept = left if explanation == ARM else 1.0
+            kept_exposure = seen / factor if explanation == LEVEL else kept * seen
+            means[explanation, a] = (kept * old + new) / (kept_exposure + shown)
+            variances[explanation, a] = means[explanation, a] / (kept_exposure + shown)
+            likelihood = _log_likelihood(kept * old, kept_exposure, new, shown)
+            if explanation == STEADY:
+                steady = likelihood
+            elif explanation == LEVEL:
+                level_evidence += likelihood - steady
+            else:
+                arm_evidence[a] = likelihood - steady
+        any_arm_evidence = _log_sum(any_arm_evidence, arm_evidence[a])
 
-    levels = np.zeros(4)  # the clicks that each explanation expects of the new stretch
-    for a in range(count):
-        if exposure[a] + new_exposure[a]:
-            own_chances[ARM, a] = math.exp(moved[a] - arm_odds)
-            own_chances[UPHEAVAL, a] = 1 / (1 + math.exp(-moved[a]))
-        step, moved_variance = means[ARM, a] - means[STEADY, a], variances[ARM, a]
-        for explanation in range(4):
-            if explanation >= ARM:
-                chance = own_chances[explanation, a]
-                means[explanation, a] = means[STEADY, a] + chance * step
-                unmoved_variance = variances[STEADY, a] + chance * step**2
-                variances[explanation, a] = (
-                    chance * moved_variance + (1 - chance) * unmoved_variance
-                )
+    for a in range(count):  # if an arm moved, it may have been another
+        chance = math.exp(min(arm_evidence[a] - any_arm_evidence, 0.0))
+        step = means[ARM, a] - means[STEADY, a]
+        means[ARM, a] = means[STEADY, a] + chance * step
+        unmoved_variance = variances[STEADY, a] + chance * step**2
+        variances[ARM, a] = chance * variances[ARM, a] + (1 - chance) * unmoved_variance
+
+    level_odds = tuning.LEVEL_LOG_ODDS + tuning.SEASON_LOG_ODDS * season + level_evidence
+    arm_odds = tuning.ARM_LOG_ODDS + any_arm_evidence - math.log(count)
+    all_odds = _log_sum(0.0, _log_sum(level_odds, arm_odds))
+    chances = math.exp(-all_odds), math.exp(level_odds - all_odds), math.exp(arm_odds - all_odds)
+    _blend(clicks, exposure, new_exposure, chances, means, variances)
+    return _Cut(factor, chances[LEVEL], level_evidence, arm_evidence)
+
+
+@kernel
+def _blend(
+    clicks: Floats,
+    exposure: Floats,
+    new_exposure: Floats,
+    chances: tuple[float, float, float],
+    means: Floats,
+    variances: Floats,
+) -> None:
+    """Set `clicks` and `exposure` to the Gammas that match the mixture of the explanations."""
+    levels, level = np.zeros(3), 0.0  # the clicks that each expects of the new stretch
+    for explanation in range(3):
+        for a in range(len(clicks)):
             levels[explanation] += means[explanation, a] * new_exposure[a]
-
-    all_odds, level = _log_sum(_log_sum(odds[0], odds[1]), _log_sum(odds[2], odds[3])), 0.0
-    for explanation in range(4):
-        odds[explanation] = math.exp(odds[explanation] - all_odds)
-        level += odds[explanation] * levels[explanation]
-    for a in range(count):
+        level += chances[explanation] * levels[explanation]
+    for a in range(len(clicks)):
         mean = square = 0.0
-        for explanation in range(4):
+        for explanation in range(3):
             # Doubt about the level is shared by all arms, and so is no reason to explore.
             scale = level / levels[explanation] if levels[explanation] else 1.0
-            mean += odds[explanation] * scale * means[explanation, a]
+            mean += chances[explanation] * scale * means[explanation, a]
             moment = means[explanation, a] ** 2 + variances[explanation, a]
-            square += odds[explanation] * scale**2 * moment
+            square += chances[explanation] * scale**2 * moment
         if mean > 0:
             exposure[a] = mean / max(square - mean**2, 1e-14 * square)
             imagined = min(SOME_CLICKS / (mean * exposure[a]), 0.5) if clicks[a] else 0.0
@@ -204,7 +208,6 @@ def _cross_cut(
             clicks[a] = mean * exposure[a]
         else:
             exposure[a] += new_exposure[a]
-    return _Cut(factor, odds[STEADY], odds[LEVEL], level_evidence, moved)
 
 
 @kernel

@@ -33,6 +33,7 @@ class History(NamedTuple):
     # By period:
     ripe: Floats
     complete: int  # how many periods have been read on every partition
+    in_turn: bool  # whether arms were served one after another, and never side by side
     noise: Noise
 
 
@@ -93,8 +94,23 @@ def read_history(arms: Table, experiment: Record, shared: Record, slots: Integer
         largest,
         ripe,
         complete,
+        _in_turn(arms, slots, periods),
         noise,
     )
+
+
+@kernel
+def _in_turn(arms: Table, slots: Integers, periods: int) -> bool:
+    """Whether no two arms were both being served across an edge between periods."""
+    edges = tried = 0
+    for slot in slots:
+        first, last = periods, -1
+        for period in range(periods):
+            if arms[slot]["shown"][period]:
+                first, last = min(first, period), period
+        edges += max(last - first, 0)
+        tried += last >= 0
+    return tried > 1 and periods > 1 and edges < periods
 
 
 @kernel

@@ -24,7 +24,7 @@ from consumer.core.stats.assess import (
 )
 from consumer.core.stats.history import total
 from consumer.core.stats.indexes import highest, kl_indexes, ucb1_radius
-from consumer.core.stats.records import NOBODY, ZERO, Flags, Floats
+from consumer.core.stats.records import NOBODY, Flags, Floats
 
 
 class Policy(Protocol):
@@ -58,15 +58,14 @@ def kl_ucb(
             for i in range(tried):
                 own[row, i] = table[row, places[i]]
         rates, impressions = own[RATE], own[EFFECTIVE_IMPRESSIONS]
+        recent = own[RECENT_RATE], own[RECENT_IMPRESSIONS]
         indexes = kl_indexes(rates, impressions, in_play)
-        shares = allocate(
-            rates, impressions, own[RECENT_RATE], own[RECENT_IMPRESSIONS], table[UNREST, 0], silent
-        )
+        shares = allocate(rates, impressions, *recent, table[UNREST, 0], silent)
         for i in range(tried):
             a = places[i]
             table[INDEX, a] = indexes[i] * table[DISPERSION, a] - table[OFFSET, a]
             table[WEIGHT, a] = shares[i] * tried
-    seed += int(total(table[IMPRESSIONS], ZERO, len(active))) + 1
+    seed += int(total(table[IMPRESSIONS], 0, len(active))) + 1
     _keep_floor(table[WEIGHT], active, min_weight)
     return _best(table, active, seed), _leader(table, table[RATE], active, seed)
 
@@ -75,7 +74,7 @@ def kl_ucb(
 def ucb1(
     table: Floats, active: Flags, silent: bool, exploration: float, min_weight: float, seed: int
 ) -> tuple[int, int]:
-    round_ = 1 + total(table[IMPRESSIONS], ZERO, len(active))
+    round_ = 1 + total(table[IMPRESSIONS], 0, len(active))
     for a in range(len(active)):
         radius = ucb1_radius(table[IMPRESSIONS, a], round_, exploration)
         table[LOWER, a] = table[MEAN, a] - radius

@@ -13,7 +13,7 @@ import numpy as np
 from consumer.core.native.jit import kernel
 from consumer.core.stats import tuning
 from consumer.core.stats.history import History, total
-from consumer.core.stats.records import ZERO, Floats, Record
+from consumer.core.stats.records import Floats, Record
 
 
 @kernel
@@ -29,7 +29,7 @@ def add_prior(clicks: Floats, exposure: Floats, usual_rate: float, usual_varianc
     """Each arm's rate under a Gamma prior, whose imagined impressions are added to `exposure`."""
     rate, variances, arms = _fit(clicks, exposure, usual_variance)
     if usual_rate:
-        all_clicks = total(clicks, ZERO, len(clicks))
+        all_clicks = total(clicks, 0, len(clicks))
         trust = tuning.USUAL_RATE_CLICKS / (tuning.USUAL_RATE_CLICKS + all_clicks)
         rate *= min(max(usual_rate / rate, 0.1), 10.0) ** trust
     worth = tuning.USUAL_SPREAD_ARMS
@@ -45,12 +45,12 @@ def add_prior(clicks: Floats, exposure: Floats, usual_rate: float, usual_varianc
 @kernel
 def teach(experiment: Record, shared: Record, history: History) -> None:
     """Add the experiment's rate and spread to the usual ones, once it has the clicks to tell."""
-    count, first, periods = len(history.clicks), ZERO, len(history.ripe)
+    count, periods = history.clicks.shape
     clicks, exposure = np.zeros(count), np.zeros(count)
     for a in range(count):
-        clicks[a] = total(history.clicks[a], first, periods)
-        exposure[a] = total(history.seasonal[a], first, periods)
-    if total(clicks, first, count) < tuning.LESSON_CLICKS:
+        clicks[a] = total(history.clicks[a], 0, periods)
+        exposure[a] = total(history.seasonal[a], 0, periods)
+    if total(clicks, 0, count) < tuning.LESSON_CLICKS:
         return
     experiment["taught"] = 1
     rate, variances, arms = _fit(clicks, exposure, tuning.USUAL_SPREAD**2)
@@ -71,8 +71,8 @@ def _fit(clicks: Floats, exposure: Floats, variance: float) -> tuple[float, floa
 
     `variance` is a guess, which says how far each arm's own counts can be relied on.
     """
-    count, first = len(clicks), ZERO
-    pooled = (total(clicks, first, count) + 0.5) / (total(exposure, first, count) + 1)
+    count = len(clicks)
+    pooled = (total(clicks, 0, count) + 0.5) / (total(exposure, 0, count) + 1)
     weighted_clicks, weighted_exposure = 0.5, 0.5 / pooled
     for a in range(count):
         weight = 1 / (1 + variance * pooled * exposure[a])

@@ -5,7 +5,7 @@ reward is booked to its impression's period. `reward` is whole; every other sum 
 capped ones.
 """
 
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,8 +22,6 @@ DELAY_BINS = 37  # doubling from a millisecond, to beyond the longest window
 CLOCK_SAMPLES = 32
 FIRST_REWARDS = 16
 
-# Numba compiles a kernel once more for each plain number that it is called with, but not for this.
-ZERO = cast(int, np.int64(0))
 NOBODY = -1
 NEVER = -(1 << 62)
 

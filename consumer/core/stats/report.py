@@ -97,8 +97,6 @@ def _ratio_given(
     if not hits + misses:
         return math.nan, 0.0, math.inf
     level = mixture_level(information / (our_size + their_size), RISK / max(rivals - 1, 1))
-    if len(history.other_lags):
-        level *= tuning.LAG_MARGIN
     low, high = lowest_share(hits, hits + misses, level), highest_share(hits, hits + misses, level)
     scale = our_size / their_size
     return scale * hits / misses, scale * low / (1 - low), scale * high / (1 - high)

@@ -15,7 +15,7 @@ from consumer.core.stats.history import total
 from consumer.core.stats.indexes import FIRST, highest, kl_indexes, ucb1_radius
 from consumer.core.stats.noise import poisson_scale
 from consumer.core.stats.prior import add_prior
-from consumer.core.stats.records import ZERO, Floats, Integers
+from consumer.core.stats.records import Floats, Integers
 
 POLICIES = ("kl-ucb", "ucb1")  # compiled code knows a policy by its place here
 UCB1 = POLICIES.index("ucb1")
@@ -31,14 +31,14 @@ def new_totals(arm_count: int) -> Floats:
 @kernel
 def choose(totals: Floats, policy: int, exploration: float, seed: int) -> int:
     """The arm to pull next."""
-    pulls, count, first = totals[PULLS], totals.shape[1], ZERO
-    all_pulls, indexes = total(pulls, first, count), np.zeros(count)
+    pulls, count = totals[PULLS], totals.shape[1]
+    all_pulls, indexes = total(pulls, 0, count), np.zeros(count)
     if policy == UCB1:
         for a in range(count):
             radius = ucb1_radius(pulls[a], all_pulls + 1, exploration)
             indexes[a] = totals[REWARD, a] / pulls[a] + radius
     else:
-        losses = total(totals[LOSSES], first, count)
+        losses = total(totals[LOSSES], 0, count)
         offset, dispersion, _ = poisson_scale(pulls, totals[REWARD], totals[SQUARES], losses)
         clicks, exposure = np.zeros(count), np.zeros(count)
         for a in range(count):

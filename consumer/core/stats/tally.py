@@ -28,7 +28,6 @@ from consumer.core.stats.records import (
     NOBODY,
     PERIODS,
     SHARED,
-    ZERO,
     Integers,
     Record,
 )
@@ -211,7 +210,7 @@ def _add_reward(arms: Table, experiment: Record, outcome: Record) -> None:
         return
     experiment["graded"] |= after != 0 and after != 1
 
-    slot, bucket = ZERO + outcome["slot"], ZERO + outcome["bucket"]
+    slot, bucket = outcome["slot"] + 0, outcome["bucket"] + 0  # as int64, like those kept
     newest = experiment["sizes"]
     experiment["sizes"] += 1
     if newest >= FIRST_REWARDS:

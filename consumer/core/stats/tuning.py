@@ -31,10 +31,10 @@ DESIGN_MARGIN = 1.2  # for the error in a design effect that is measured from fe
 # Changes
 SPLIT_EVIDENCE = 2.0  # at which a change is worth considering
 LEVEL_LOG_ODDS = -2.0  # before the evidence: that all rates moved together,
-SEASON_LOG_ODDS = 3.0  # with this much more for each of the first two times that they turned;
-ARM_LOG_ODDS = -4.5  # that some arm moved by itself;
-UPHEAVAL_LOG_ODDS = -6.0  # and that about half of the arms did
-ALONE = 2.0
+SEASON_LOG_ODDS = 6.0  # with this much more once a season is plain;
+ARM_LOG_ODDS = -5.0  # and that one arm moved by itself
+LEAST_SWING = 0.15  # once the log level has both risen and fallen this far, bounds allow for it;
+SEASON_SWING = 0.8  # at this far, a season is plain
 LEVEL_SPREAD = 0.4  # of a move of all rates
 MOVED_CLICKS = 1.5  # what an arm's old rate is still worth after a move of its own
 SUSPECT_EVIDENCE = 3.0  # of a change, for bounds to allow for it
@@ -42,7 +42,7 @@ CLEAR_EVIDENCE = 11.0  # for reports to start again from it,
 CLEAR_RIPENESS = 0.5  # if the period after it is also this ripe
 
 # The prior
-USUAL_SPREAD = 0.3  # between arms, until other experiments have shown it
+USUAL_SPREAD = 0.35  # between arms, until other experiments have shown it
 GUESSED_SPREAD_ARMS = 15.0  # what that guess is worth against theirs, in well-measured arms
 USUAL_SPREAD_ARMS = 3.0  # what the usual spread is worth against an experiment's own
 LESSON_CLICKS = 100.0  # at which an experiment adds its rate and spread to the usual ones
@@ -50,19 +50,14 @@ LESSON_MEMORY = 0.99  # what is left of earlier lessons after each
 USUAL_RATE_CLICKS = 1.0  # what the usual rate is worth
 
 # Allocation
-LEAST_SHARPNESS = 1.0  # a drawn confidence level is exponential, with a mean of 1 / this,
-SHARPNESS_CLICKS = 50.0  # which grows as the root of the clicks over this,
+OPTIMISM = 0.25  # the mean of a drawn z, in its standard deviations
+SHARPNESS = 1.7  # 1 over its variance, for two arms; it grows as the root of their number,
 MOST_SHARPNESS = 3.0  # up to this
-PENDING_WORTH = 1.0  # of an impression whose click may yet come, in narrowing its arm's bound
-UNREST_SHARE = 0.3
-TURNS = 2.0
-LAG_MARGIN = 1.5
-RECENT_SHARE = 0.07  # of traffic is allocated by recent counts alone
-RECENT_CLICKS = 200.0  # for each arm: their half-life,
+PENDING_WORTH = 2.0  # of an impression whose click may yet come, in narrowing its arm's bounds
+RECENT_SHARE = 0.02  # of traffic is allocated by recent counts alone,
+UNREST_SHARE = 0.2  # and this much more once rates have clearly changed
+RECENT_CLICKS = 200.0  # for each arm: the half-life of those counts,
 RECENT_PART = 0.05  # or this part of the whole history
-RECENT_SHARPNESS = 1.3
-WATCH_COST = 0.0  # the share of reward spent on noticing that a losing arm has improved
-MOST_WATCH_SHARE = 0.02  # of traffic
 SILENCE_FACTOR = 2.0  # a silence this many times the longest of late may be a broken arm,
 SILENCE_SHARE = 0.2  # and then this share of traffic is served evenly
 LEAST_CAUTION = 0.5  # scales the confidence level of the published index

@@ -43,15 +43,15 @@ def test_two_calls_play_and_engine_agree(policy, seed):
     count = table.shape[1]
     bandit, engine, chosen = Bandit(count, policy, seed=1), Engine(policy=policy), []
     engine.declare("e", list(range(count)))
-    for row in table:
+    for round_, row in enumerate(table):
         chosen.append(arm := bandit.take_action())
         indexes = [math.inf if a.index is None else a.index for a in engine.decide("e").arms]
-        if policy == "ucb1":  # the worker's kl-ucb also allows for time, which a Bandit has not
+        if policy == "ucb1" or not seed % 2:  # a Bandit caps no reward
             assert indexes[arm] == pytest.approx(max(indexes), rel=1e-6)
         bandit.receive_reward(arm, row[arm])
-        engine.impressions("e", [arm])
+        engine.impressions("e", [arm], [round_])
         if row[arm]:
-            engine.clicks("e", arms=[arm], rewards=[row[arm]])
+            engine.clicks("e", [round_], rewards=[row[arm]])
     assert Bandit(count, policy, seed=1).play(table).tolist() == chosen
 
 

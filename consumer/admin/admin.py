@@ -50,7 +50,7 @@ class Admin:
             bootstrap_servers=tuple(servers), kafka=dict(kafka or {}), **values.table(given, KEYS)
         )
         self._layout = Layout(self._settings.name)
-        self._goals: Collection[str] | None = None  # the workers', if they are known
+        self._has_workers_settings = False
 
     @classmethod
     def from_settings(cls, settings: Settings) -> Self:
@@ -64,8 +64,10 @@ class Admin:
         admin._settings = settings
         # Settings that only say where Kafka is are not the workers' own.
         plain = Settings()
-        if (settings.sides, settings.impression_topics) != (plain.sides, plain.impression_topics):
-            admin._goals = settings.sides[1:]
+        admin._has_workers_settings = any(
+            getattr(settings, key) != getattr(plain, key)
+            for key in ("sides", "impression_topics", "segment_by")
+        )
         return admin
 
     def apply(
@@ -168,10 +170,10 @@ class Admin:
         if before.ended:
             return Change(name, "ended")
         with values.about(f"experiment {name!r}"):
-            for goal in filter(None, [declared.goal, *(declared.watch or ())]):
-                if self._goals is not None and goal not in self._goals:
-                    error = values.unknown("goal", goal, self._goals)
-                    raise InputError(f"the workers' settings do not define it: {error}")
+            if self._has_workers_settings:
+                goals = filter(None, [declared.goal, *(declared.watch or ())])
+                _check_defined("goal", goals, self._settings.sides[1:])
+                _check_defined("attribute", declared.segment_by or (), self._settings.segment_by)
             known[name] = after(before, command)
         return change(name, before, known[name])
 
@@ -206,6 +208,13 @@ class Admin:
             ]
             for receipt in receipts:
                 receipt.offset()
+
+
+def _check_defined(kind: str, names: Iterable[str], defined: Collection[str]) -> None:
+    for name in names:
+        if name not in defined:
+            error = values.unknown(kind, name, defined)
+            raise InputError(f"the workers' settings do not define it: {error}")
 
 
 def _names(given: Names) -> list[str]:

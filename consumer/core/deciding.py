@@ -14,6 +14,7 @@ from consumer.core.experiment import Declaration
 from consumer.core.goals import Goals
 from consumer.core.join.entries import COUNTERS
 from consumer.core.roster import Experiment, Roster
+from consumer.core.segments import policy as by_segment
 from consumer.core.stats import policy
 from consumer.core.stats.records import NOBODY
 from consumer.core.stats.tally import Tally
@@ -33,10 +34,12 @@ def decide(
     """It has no epoch, version or time yet. `kept` is an arm that it must not leave out."""
     goal, *watched = experiment.goals
     arms = _arms(experiment, goals.tallies[goal], activity, kept)
+    config = roster.config(experiment)
+    segmented = _segmented(roster, goals, goal, experiment, arms, config.control)
     decision = policy.decide(
         goals.tallies[goal],
         experiment.number,
-        roster.config(experiment),
+        config,
         name=experiment.name,
         arms=arms.names,
         slots=arms.slots,
@@ -44,7 +47,11 @@ def decide(
         epoch="",
         version=0,
         time_ms=0,
+        known=segmented.whole if segmented else None,
     )
+    if segmented and config.segment_by:
+        segments = by_segment.allocate(segmented, config, arms.names, arms.in_play)
+        decision = structs.replace(decision, segments=segments)
     if not arms.in_play.all():
         state = "removed" if experiment.declaration else "retired"
         states = dict.fromkeys(experiment.paused, "paused")
@@ -55,7 +62,9 @@ def decide(
         decision = structs.replace(decision, arms=tuple(marked))
     counts = roster.join.experiment_counts["counts"][experiment.number].tolist()
     dropped = {name: count for name, count in zip(COUNTERS, counts, strict=True) if count > 0}
-    results = {g: _watch(goals.tallies[g], experiment, arms, decision.control) for g in watched}
+    if segmented and (merged := roster.segments.experiments[experiment.number].merged):
+        dropped["too_many_segments"] = merged
+    results = {g: _watch(roster, goals, g, experiment, arms, decision.control) for g in watched}
     started_ms = int(activity.experiments["started_ms"][experiment.number])
     settings = structs.replace(experiment.declaration or _NO_SETTINGS, arms=())
     return structs.replace(
@@ -91,11 +100,36 @@ def _arms(experiment: Experiment, tally: Tally, activity: Activity, kept: str | 
     return _Arms([names[place] for place in shown], slots[shown], in_play[shown])
 
 
+def _segmented(
+    roster: Roster,
+    goals: Goals,
+    goal: str,
+    experiment: Experiment,
+    arms: _Arms,
+    control: str | None,
+) -> by_segment.Segmented | None:
+    tally, cells, number = goals.tallies[goal], goals.cells[goal], experiment.number
+    if not cells.has(number):
+        return None
+    place = arms.names.index(control) if control in arms.names else NOBODY
+    segments = roster.segments.experiments[number]
+    return by_segment.assess(tally, cells, segments, number, arms.slots, arms.in_play, place)
+
+
 def _watch(
-    tally: Tally, experiment: Experiment, arms: _Arms, control: str | None
+    roster: Roster,
+    goals: Goals,
+    goal: str,
+    experiment: Experiment,
+    arms: _Arms,
+    control: str | None,
 ) -> tuple[WatchedArm, ...]:
     place = NOBODY if control is None else arms.names.index(control)
-    known = policy.assessment(tally, experiment.number, arms.slots, arms.in_play, place)
+    if segmented := _segmented(roster, goals, goal, experiment, arms, control):
+        known = segmented.whole
+    else:
+        tally = goals.tallies[goal]
+        known = policy.assessment(tally, experiment.number, arms.slots, arms.in_play, place)
     return tuple(
         WatchedArm(arm.clicks, arm.reward, arm.mean, arm.lower, arm.upper, arm.gain)
         for arm in policy.arm_decisions(known.table, arms.names, place)

@@ -1,6 +1,7 @@
 """What the worker publishes about an experiment."""
 
 from collections.abc import Container
+from operator import mul
 from typing import Literal
 
 from msgspec import Struct, structs
@@ -90,6 +91,15 @@ class Decision(Struct, frozen=True, omit_defaults=True, gc=False):
     settings: Declaration | None = None  # what was declared, other than the arms
 
 
+def served_shares(decision: Decision) -> list[float]:
+    """Each arm's share of the traffic, if requests go on coming from the same segments."""
+    sizes = [sum(segment.impressions) for segment in decision.segments or ()]
+    if not any(sizes):
+        return [arm.weight for arm in decision.arms]
+    by_arm = zip(*(segment.weights for segment in decision.segments or ()), strict=True)
+    return [sum(map(mul, weights, sizes)) / sum(sizes) for weights in by_arm]
+
+
 def final(decision: Decision, arm: str | None) -> Decision:
     """The decision of an experiment that ends on this arm, or else on its leader."""
     kept = arm or decision.leader or decision.best_arm
@@ -99,8 +109,18 @@ def final(decision: Decision, arm: str | None) -> Decision:
         else structs.replace(each, weight=0.0)
         for each in decision.arms
     )
+    weights = tuple(each.weight for each in arms)
+    segments = decision.segments and tuple(
+        structs.replace(segment, best_arm=kept, weights=weights) for segment in decision.segments
+    )
     return structs.replace(
-        decision, best_arm=kept, arms=arms, holdout=None, holdout_arms=None, ended=True
+        decision,
+        best_arm=kept,
+        arms=arms,
+        segments=segments,
+        holdout=None,
+        holdout_arms=None,
+        ended=True,
     )
 
 

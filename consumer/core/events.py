@@ -16,6 +16,8 @@ STALE = 4  # far behind its partition, so it is held from when it came and not f
 FURTHER = 8  # a further reward of an impression that already had one
 WITHDRAWN = 16  # undoes an impression; with CLICK, all of its rewards, whose total is `reward`
 
+Context = tuple[str, ...]  # a value for each attribute, or "" if it is missing
+
 UNIT_BUCKETS = 64
 NO_ID = 0
 NO_DELAY = np.iinfo(np.int64).min
@@ -46,6 +48,7 @@ OUTCOME = np.dtype(
         ("earlier_reward", "f8"),  # what the impression had already earned
         ("experiment", "i4"),  # the experiment's number in its shard
         ("slot", "i4"),  # the arm's number in its shard
+        ("segment", "u4"),  # the impression's; see segments/directory.py
         ("flags", "u1"),  # CLICK, FURTHER and WITHDRAWN, and the impression's HOLDOUT
         ("bucket", "u1"),  # 1 to UNIT_BUCKETS by the hash of the impression's unit, or 0
         ("goal", "u1"),  # a reward's goal, by its number in the shard
@@ -65,4 +68,5 @@ class Events:
     arms: list[str]
     rows: Table
     sides: Sequence[str] = (IMPRESSIONS, CLICKS)
-    contexts: Sequence[tuple[str, ...]] = ((),)  # a value for each attribute; the first has none
+    contexts: Sequence[Context] = ((),)  # the first has no values
+    attributes: Sequence[str] = ()  # what a context's values are values of

@@ -30,6 +30,7 @@ class Config(Struct, frozen=True):
     goal: str = CLICKS
     watch: tuple[str, ...] = ()
     duration_ms: int | None = None
+    segment_by: tuple[str, ...] = ()
 
 
 class Rules(Struct, frozen=True):
@@ -58,6 +59,7 @@ class Declaration(Struct, frozen=True, omit_defaults=True):
     goal: str | None = None
     watch: tuple[str, ...] | None = None
     duration_ms: int | None = None
+    segment_by: tuple[str, ...] | None = None
 
     def over(self, defaults: Config) -> Config:
         given = {field: getattr(self, field) for field in Config.__struct_fields__}

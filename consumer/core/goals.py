@@ -16,6 +16,7 @@ from consumer.core.native.growth import grown
 from consumer.core.native.jit import kernel
 from consumer.core.native.queue import GONE
 from consumer.core.records import Watermark
+from consumer.core.segments.cells import Cells
 from consumer.core.stats.tally import Tally
 
 # A scope has a bit for each goal. The last stands for any that came too late to be given one.
@@ -27,6 +28,7 @@ _COUNTED = np.dtype([("is_counted", "?"), ("since_ms", "i8")], align=True)
 class Goals:
     def __init__(self, tallies: Mapping[str, Tally] | None = None) -> None:
         self.tallies = dict(tallies or {CLICKS: Tally()})  # in the order of their numbers
+        self.cells = {goal: Cells() for goal in self.tallies}
         self._counted = {goal: np.zeros(0, _COUNTED) for goal in self.tallies}  # by experiment
 
     def numbers(self, goals: Iterable[str]) -> list[int]:
@@ -35,6 +37,7 @@ class Goals:
         for goal in goals:
             if goal not in self.tallies and len(self.tallies) < MAX_GOALS:
                 self.tallies[goal], self._counted[goal] = Tally(), np.zeros(0, _COUNTED)
+                self.cells[goal] = Cells()
             numbers.append(list(self.tallies).index(goal) if goal in self.tallies else MAX_GOALS)
         return numbers
 
@@ -53,14 +56,15 @@ class Goals:
 
     def stop(self, goal: str, number: int) -> None:
         self.tallies[goal].close_experiment(number)
+        self.cells[goal].close(number)
         self._counted[goal][number] = 0
 
     def add(self, outcomes: Table) -> None:
         for number, (goal, tally) in enumerate(self.tallies.items()):
-            if len(self.tallies) == 1:
-                tally.add(outcomes)
-            elif len(self._counted[goal]):
-                tally.add(_of_goal(outcomes, number, self._counted[goal]))
+            if len(counted := self._counted[goal]):
+                own = outcomes if len(self.tallies) == 1 else _of_goal(outcomes, number, counted)
+                tally.add(own)
+                self.cells[goal].add(own, tally)
 
     def in_use(self) -> set[str]:
         """The goals that some experiment counts."""

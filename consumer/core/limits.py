@@ -20,6 +20,11 @@ MAX_TIME_MS = 4_102_444_800_000  # the year 2100
 MAX_WINDOW_MS = 366 * 86_400_000
 MAX_METRIC_ARMS = 20_000  # per worker
 
+# Per experiment.
+MAX_SEGMENTS = 256
+MAX_COARSE_SEGMENTS = 64  # further ones, for the impressions that those have no room for
+MAX_DECISION_CELLS = 10_240  # its segments times its arms
+
 # Per shard. What traffic may create is a small part of the whole, so that a flood of made-up
 # names leaves room for the experiments that people declare.
 MAX_LEARNT_EXPERIMENTS = 5_000
@@ -29,6 +34,8 @@ MAX_KEPT_EXPERIMENTS = 15_000
 MAX_KEPT_ARMS = 150_000
 MAX_EXPERIMENTS = 25_000
 MAX_SLOTS = 1 << 19
+MAX_SHARD_SEGMENTS = 100_000
+MAX_SHARD_CELLS = 250_000  # for each goal
 # Of the ended experiments that have a duration: so many are always kept, and idle ones go past it.
 KEPT_ENDED = 250
 MAX_ENDED = 2_500

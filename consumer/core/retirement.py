@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from consumer.core.decision import served_shares
 from consumer.core.records import Retire
 from consumer.core.roster import Experiment
 from consumer.core.shard import Shard
@@ -59,16 +60,19 @@ class Retirement:
         review = self._reviews[experiment.serial] = _Review(now_ms, {})
         impressions = int(shard.activity.experiments["impressions"][experiment.number])
         decision = shard.decide(experiment.name, "", 0, 0)
+        if decision is None or decision.ended:
+            return []
         retirements = []
-        for arm in decision.arms if decision and not decision.ended else ():
+        for arm, share in zip(decision.arms, served_shares(decision), strict=True):
+            weight = min(arm.weight, share)  # a client may serve by segment, or may not
             _, last_ms, seen_at, in_play = shard.activity.arms[experiment.slots[arm.arm]].item()
             before = earlier.get((arm.arm, seen_at)) or _Account(last_ms, seen_at)
             # A weight that rose a moment ago called for nothing. In a backlog a whole timeout can
             # pass between reviews, and then the present weight is all there is to go by.
             in_one_leap = now_ms - before.time_ms >= timeout_ms
-            steady_weight = arm.weight if in_one_leap else min(arm.weight, before.weight)
+            steady_weight = weight if in_one_leap else min(weight, before.weight)
             owed = before.owed + steady_weight * (impressions - before.impressions)
-            review.accounts[arm.arm, seen_at] = _Account(now_ms, impressions, arm.weight, owed)
+            review.accounts[arm.arm, seen_at] = _Account(now_ms, impressions, weight, owed)
             if in_play and owed >= OWED_TO_RETIRE and now_ms - last_ms >= timeout_ms:
                 retirements.append(Retire(experiment.name, arm.arm, seen_at))
         return retirements

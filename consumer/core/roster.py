@@ -24,6 +24,7 @@ from consumer.core.native import Table
 from consumer.core.native.growth import grown
 from consumer.core.native.jit import kernel
 from consumer.core.native.lookup import MISSING, Lookup, look_up
+from consumer.core.segments.directory import Directory
 
 UNKNOWN = MISSING  # the slot of an arm that is new
 
@@ -52,6 +53,7 @@ class Roster:
         self.slot_count = 0  # slots ever used at once
         self.version_1_salts: dict[str, int] = {}  # by name; see stored/version_1.py
         self.join = Join(lambda name_salt: self._by_name_salt.get(name_salt))
+        self.segments = Directory()
         self._scopes = np.zeros(1, SCOPE)  # by number
         self._by_name_salt: dict[int, int] = {}
         self._goals, self._activity = goals, activity
@@ -171,6 +173,7 @@ class Roster:
         self._scopes[experiment.number] = 0
         for goal in experiment.goals:
             self._goals.stop(goal, experiment.number)
+        self.segments.close(experiment.number)
         self._activity.close_experiment(experiment.number, list(experiment.slots.values()))
         # Lowest first, so that a restored roster hands out the same ones.
         heappush(self._free_numbers, experiment.number)
@@ -226,6 +229,9 @@ class Roster:
                 self._goals.start(each, number, experiment.slots.values(), own, now_ms)
         experiment.goals = {each: experiment.goals.get(each, now_ms) for each in wanted}
         self._activity.experiments["duration_ms"][number] = config.duration_ms or 0
+        if self.segments.configure(number, config.segment_by):
+            for each in wanted:
+                self._goals.cells[each].restart(number)
         self._update_scope(experiment)
 
     def _update_scope(self, experiment: Experiment) -> None:

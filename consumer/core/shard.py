@@ -120,9 +120,11 @@ class Shard:
         goals = np.array([0, *self.goals.numbers(events.sides[1:])], np.uint8)  # by side
         has_shared = (scopes["number"] == EVERY_EXPERIMENT).any()
         running = self.roster.running_scopes(but=self.ending) if has_shared else scopes[:0]
-        parts = self.join.add(rows, slots, scopes, goals, running, self.rules.grace_ms, front_ms)
+        tags, grace_ms = self.roster.segments.tags(events, rows, scopes), self.rules.grace_ms
+        parts = self.join.add(rows, slots, tags, scopes, goals, running, grace_ms, front_ms)
         self._changed_numbers = grown(self._changed_numbers, len(self.activity.experiments))
         for outcomes in parts:
+            self.roster.segments.resolve(outcomes)
             self.goals.add(outcomes)
             self.activity.add(outcomes, self._changed_numbers)
         self._evict()

@@ -1,7 +1,7 @@
 """The worker's core, without Kafka: give it events, ask it for decisions."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from consumer.core import limits
 from consumer.core.commands import Standing, after
 from consumer.core.decision import Decision
-from consumer.core.events import CLICK, HOLDOUT, NO_ID, ROW, Events
+from consumer.core.events import CLICK, HOLDOUT, NO_ID, ROW, Context, Events
 from consumer.core.experiment import CLICKS, IMPRESSIONS, Config, Per, Policy, Rules
 from consumer.core.hints import unknown
 from consumer.core.ids import hash_ids
@@ -21,6 +21,7 @@ from consumer.core.retirement import Retirement
 from consumer.core.shard import Shard
 from consumer.core.sources import StreamTime, slowest
 from consumer.errors import InputError
+from consumer.library.contexts import encode_contexts
 from consumer.settings import declaration, duration_ms
 from consumer.settings.experiments import goal_name
 from consumer.settings.values import about
@@ -55,9 +56,10 @@ class Engine:
         max_pending: int = Rules().max_pending,
         per: Per = "impression",
         goal: str = CLICKS,
+        segment_by: Sequence[str] = (),
     ) -> None:
-        table = {"policy": policy, "exploration": exploration, "window": window}
-        table |= {"per": per, "goal": goal}
+        table: dict[str, object] = {"policy": policy, "exploration": exploration, "window": window}
+        table |= {"per": per, "goal": goal, "segment_by": segment_by}
         if max_pending < 1:
             raise InputError("max_pending must be at least 1")
         defaults = declaration("Engine", {"arms": ["control"], **table}).over(Config())
@@ -101,12 +103,20 @@ class Engine:
         holdout: ArrayLike = False,
         *,
         units: Values | None = None,
+        context: Mapping[str, Values] | None = None,
     ) -> None:
-        """Events without times come at the latest time seen so far."""
+        """Events without times come at the latest time seen so far.
+
+        `context` has a column for each attribute in `segment_by`, with None for a missing value.
+        """
         if not experiment:
             raise InputError("impressions need an experiment")
         rows = self._rows(len(arms), times_ms, holdout, ids=ids, units=units)
-        self._count(experiment, rows, arms)
+        known = self._shard.roster.experiments.get(experiment)
+        config = self._shard.roster.config(known) if known else self._shard.rules.defaults
+        attributes = config.segment_by if context is not None else ()
+        contexts, rows["context"] = encode_contexts(context or {}, attributes, len(rows))
+        self._count(experiment, rows, arms, contexts, attributes)
 
     def clicks(
         self,
@@ -199,7 +209,14 @@ class Engine:
         rows["flags"] = _column("holdout", holdout, size).astype(bool) * HOLDOUT
         return rows
 
-    def _count(self, experiment: str, rows: Table, arms: Values | None) -> None:
+    def _count(
+        self,
+        experiment: str,
+        rows: Table,
+        arms: Values | None,
+        contexts: Sequence[Context] = ((),),
+        attributes: Sequence[str] = (),
+    ) -> None:
         if not len(rows):
             return
         names = [""]
@@ -218,7 +235,8 @@ class Engine:
         for start in range(0, len(rows), _STEP):
             part = rows[start : start + _STEP]
             self._times.add(part, limits.MAX_TIME_MS, shard.rules.grace_ms)
-            shard.count(Events([experiment], names, part, self._sides), self._time_ms)
+            events = Events([experiment], names, part, self._sides, contexts, attributes)
+            shard.count(events, self._time_ms)
         self._advance()
         self._version += 1
 

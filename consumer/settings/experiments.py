@@ -8,7 +8,7 @@ from typing import Any, get_args
 from consumer.core.experiment import IMPRESSIONS, Declaration, Per, Policy
 from consumer.core.limits import MAX_ARMS, MAX_WATCHED_GOALS
 from consumer.errors import InputError
-from consumer.settings import values
+from consumer.settings import fields, values
 from consumer.settings.sources import read_toml
 
 
@@ -44,6 +44,7 @@ DEFAULTS: dict[str, values.Reader] = {
     "window": values.positive_duration_ms,
     "per": values.one_of(*get_args(Per)),
     "goal": goal_name,
+    "segment_by": fields.attributes,
 }
 KEYS: dict[str, values.Reader] = {
     "arms": _arms,

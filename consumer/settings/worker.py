@@ -30,7 +30,6 @@ class Settings:
     click_topics: tuple[str, ...] = ("clicks",)
     goals: Mapping[str, Goal] = field(default_factory=dict)
     fields: Fields = field(default_factory=Fields)
-    segment_by: tuple[str, ...] = ()
     default_experiment: str | None = None
     start: Literal["earliest", "latest"] = "earliest"
     replication_factor: int | None = None
@@ -46,6 +45,11 @@ class Settings:
     def sides(self) -> tuple[str, ...]:
         """The kinds of event, in the order by which rows number them."""
         return IMPRESSIONS, CLICKS, *sorted(self.goals)
+
+    @property
+    def segment_by(self) -> tuple[str, ...]:
+        """The attributes that are read from impressions."""
+        return self.rules.defaults.segment_by
 
     @property
     def input_topics(self) -> tuple[str, ...]:
@@ -84,7 +88,6 @@ KEYS: dict[str, Any] = {
     "click_topics": values.any_number(values.topic),
     "goals": fields.goal_tables,
     "fields": fields.KEYS,
-    "segment_by": fields.attributes,
     "default_experiment": values.name,
     "start": values.one_of("earliest", "latest"),
     "replication_factor": values.integer(1, 32_767),
@@ -175,7 +178,7 @@ def _settings(given: dict[str, Any]) -> Settings:
     given["rules"] = Rules(defaults, **taken(*Rules.__struct_fields__))
     shared = given.get("fields", {})
     with values.about("fields"):
-        given["fields"] = fields.fields(shared, given.get("segment_by", ()))
+        given["fields"] = fields.fields(shared, defaults.segment_by)
     given["goals"] = fields.goals(given.get("goals", {}), shared)
     given["serve"] = Serve(**given.get("serve", {}))
     kafka.checked(given.get("kafka"))

@@ -36,13 +36,19 @@ def split(
     Given `firsts`, only its shards get records, each of the rows from that index on.
     """
     run_ends = np.cumsum([count for _, count in runs])
-    scratch = np.zeros(max(len(events.experiments), len(events.arms)), np.int32)
+    scratch = np.zeros(max(map(len, (events.experiments, events.arms, events.contexts))), np.int32)
 
     def records(picked: NDArray[np.intp]) -> Iterator[bytes]:
         if len(picked) <= _MAX_ROWS:
             keys, units, reward_ids, rewards, columns = _gather(events.rows, picked)
             experiments = _renumber(columns[_COLUMNS.index("experiment")], scratch).tolist()
             arms = _renumber(columns[_COLUMNS.index("arm")], scratch).tolist()
+            numbers = dict(zip(_COLUMNS, _narrow(columns), strict=True))
+            contexts = []
+            if len(events.contexts) > 1:
+                codes = events.rows["context"][picked].astype(np.int64)
+                contexts = [events.contexts[code] for code in _renumber(codes, scratch).tolist()]
+                [numbers["context"]] = _narrow(codes[np.newaxis])
             ends = np.searchsorted(picked, run_ends).tolist()
             spans = zip(runs, [0, *ends], ends, strict=False)
             packed = PackedBlock(
@@ -52,10 +58,12 @@ def split(
                 front_ms,
                 keys.tobytes(),
                 rewards.tobytes(),
-                dict(zip(_COLUMNS, _narrow(columns), strict=True)),
+                numbers,
                 tuple(events.sides),
                 units.tobytes(),
                 reward_ids.tobytes(),
+                tuple(events.attributes) if contexts else (),
+                contexts,
             )
             record = journal.encode(packed)
             if len(record) <= MAX_RECORD_BYTES:
@@ -99,9 +107,7 @@ def _unpack(packed: PackedBlock) -> Block:
         if name == "side" and name not in packed.columns:  # version 1
             column[:] = columns[_COLUMNS.index("flags")] & CLICK
             continue
-        least, data = packed.columns[name]
-        column[:] = np.frombuffer(data, f"<u{len(data) // size}") if data else 0
-        column += least
+        _widen(packed.columns[name], column)
     names = packed.experiments, packed.arms
     ceilings = np.array([MAX_TIME_MS + 1, 1 << 62, *map(len, names), 8, len(packed.sides)])
     rows = np.empty(size, ROW)
@@ -111,7 +117,22 @@ def _unpack(packed: PackedBlock) -> Block:
         is_shared = np.array([not name for name in packed.experiments])[rows["experiment"]]
         if not (rows["flags"][is_shared] & CLICK).all():
             raise ValueError("an impression names no experiment")
-    return Block(Events(*names, rows, packed.sides), packed.runs, packed.front_ms)
+    if packed.contexts:
+        codes = _widen(packed.columns["context"], columns[0])
+        is_whole = set(map(len, packed.contexts)) == {len(packed.attributes)}
+        if not (is_whole and 0 <= codes.min() <= codes.max() < len(packed.contexts)):
+            raise ValueError("a context is out of range")
+        rows["context"] = codes
+    contexts = packed.contexts or [("",) * len(packed.attributes)]
+    events = Events(*names, rows, packed.sides, contexts, packed.attributes)
+    return Block(events, packed.runs, packed.front_ms)
+
+
+def _widen(stored: Column, column: NDArray[np.int64]) -> NDArray[np.int64]:
+    least, data = stored
+    column[:] = np.frombuffer(data, f"<u{len(data) // len(column)}") if data else 0
+    column += least
+    return column
 
 
 def _narrow(columns: NDArray[np.int64]) -> Iterator[Column]:

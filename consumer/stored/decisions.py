@@ -4,7 +4,7 @@ import msgspec
 from msgspec import structs
 
 from consumer.core.decision import Decision
-from consumer.core.limits import MAX_RECORD_BYTES
+from consumer.core.limits import MAX_RECORD_BYTES, MAX_SEGMENTS
 from consumer.errors import InputError
 
 ENCODERS = {"msgpack": msgspec.msgpack.encode, "json": msgspec.json.encode}
@@ -19,8 +19,9 @@ def encode(decision: Decision, format_: str) -> bytes:
 
 
 def fitted(decision: Decision, format_: str) -> Decision:
-    """With as little left out as it takes to fit a Kafka record. What serving needs goes last."""
-    for leave_out in _without_watched, _without_arms_out_of_play, _without_gains:
+    """With as little left out as it takes to fit a Kafka record. The arms' weights stay."""
+    halvings = [_without_small_segments] * MAX_SEGMENTS.bit_length()
+    for leave_out in _without_watched, *halvings, _without_arms_out_of_play, _without_gains:
         if len(ENCODERS[format_](decision)) <= MAX_RECORD_BYTES:
             break
         decision = leave_out(decision)
@@ -29,6 +30,14 @@ def fitted(decision: Decision, format_: str) -> Decision:
 
 def _without_watched(decision: Decision) -> Decision:
     return structs.replace(decision, watched=None)
+
+
+def _without_small_segments(decision: Decision) -> Decision:
+    """The smaller half. Their requests are then served by coarser ones, or by the arms' weights."""
+    segments = decision.segments or ()
+    ranked = sorted(range(len(segments)), key=lambda place: -sum(segments[place].impressions))
+    kept = tuple(segments[place] for place in sorted(ranked[: len(ranked) // 2]))
+    return structs.replace(decision, segments=kept or None)
 
 
 def _without_arms_out_of_play(decision: Decision) -> Decision:

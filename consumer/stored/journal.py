@@ -43,6 +43,8 @@ class PackedBlock(_Record, tag="block"):
     )
     units: bytes = b""  # empty if no row has one
     reward_ids: bytes = b""  # of the rewards alone; empty if none has one
+    attributes: schema.Attributes = ()
+    contexts: list[tuple[str, ...]] = []  # what the column `context` indexes, if there is one
 
 
 class _Skip(_Record, tag="skip"):

@@ -9,7 +9,7 @@ from typing import Annotated, Literal, TypeVar
 import msgspec
 from msgspec import Meta, Struct
 
-from consumer.core.limits import MAX_TIME_MS, MAX_WINDOW_MS
+from consumer.core.limits import MAX_ATTRIBUTES, MAX_TIME_MS, MAX_WINDOW_MS
 
 Target = TypeVar("Target")
 
@@ -20,6 +20,7 @@ Duration = Annotated[int, Meta(ge=0, le=MAX_WINDOW_MS)]
 Share = Annotated[float, Meta(ge=0, le=1)]
 Policy = Literal["kl-ucb", "ucb1"]
 Per = Literal["impression", "unit"]
+Attributes = Annotated[tuple[str, ...], Meta(max_length=MAX_ATTRIBUTES)]
 Side = str  # impressions, or a goal
 
 
@@ -33,6 +34,7 @@ class Defaults(Struct):
     # Version 1 had none of these.
     per: Per = "impression"
     goal: str = "clicks"
+    segment_by: Attributes = ()
 
 
 class Rules(Struct):
@@ -58,6 +60,7 @@ class Declaration(Struct):
     goal: str | None = None
     watch: tuple[str, ...] | None = None
     duration_ms: Duration | None = None
+    segment_by: Attributes | None = None
 
 
 class Watermark(Struct):

@@ -27,7 +27,7 @@ Section = Literal["state", "impressions", "rewards", "repeats", "credits", "end"
 _ENTRY = [("key", "<u8"), ("packed", "<i8"), ("due_s", "<u4")]
 _ENTRIES = {
     "impressions": np.dtype(_ENTRY),
-    "repeats": np.dtype([*_ENTRY, ("bucket", "<u4")]),
+    "repeats": np.dtype([*_ENTRY, ("cohort", "<u4")]),
     "credits": np.dtype([*_ENTRY, ("amount", "<f8")]),
     "rewards": np.dtype(
         [*_ENTRY, ("amount", "<f8"), ("reward_id", "<u8"), ("name_salt", "<u8"), ("goal", "u1")]
@@ -108,7 +108,8 @@ class Assembler:
 def size_of(shard: Shard) -> int:
     """Roughly the bytes that `encode` would give."""
     arms = sum(len(tally.arms) for tally in shard.goals.tallies.values())
-    return 20 * len(shard.join) + 500 * arms + 1000 * len(shard.ended)
+    cells = sum(len(each.table) for each in shard.goals.cells.values())
+    return 20 * len(shard.join) + 500 * (arms + cells) + 1000 * len(shard.ended)
 
 
 def _stored(section: str, queue: Queue) -> np.dtype[Any]:

@@ -17,7 +17,7 @@ from consumer.core.native import Table
 from consumer.core.roster import Experiment
 from consumer.core.shard import Shard
 from consumer.core.sources import Listing
-from consumer.stored import schema, statistics
+from consumer.stored import schema, segments, statistics
 from consumer.stored.columns import Column, StoredTable, pack, unpack
 from consumer.stored.schema import Count, converted
 from consumer.stored.statistics import Statistics
@@ -91,6 +91,7 @@ class State(Struct):
     experiment_activity: StoredTable
     arm_activity: StoredTable
     statistics: dict[str, Statistics]  # by goal, in the order of their numbers
+    segmenting: segments.Segmenting | None = None
 
 
 def store(shard: Shard) -> State:
@@ -120,6 +121,7 @@ def store(shard: Shard) -> State:
         experiment_activity=pack(shard.activity.experiments[:numbers], EXPERIMENT_ACTIVITY),
         arm_activity=pack(shard.activity.arms[: roster.slot_count], ARM_ACTIVITY),
         statistics={goal: statistics.store(each) for goal, each in shard.goals.tallies.items()},
+        segmenting=segments.store(shard),
     )
 
 
@@ -141,6 +143,8 @@ def restore(state: State) -> Shard:
         state.experiment_activity, EXPERIMENT_ACTIVITY, activity.EXPERIMENT
     )
     shard.activity.arms = unpack(state.arm_activity, ARM_ACTIVITY, activity.ARM)
+    if state.segmenting:
+        segments.restore(state.segmenting, shard)
     return shard
 
 

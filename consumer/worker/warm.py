@@ -12,6 +12,7 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from subprocess import DEVNULL, PIPE, Popen
 
 import msgpack
@@ -60,6 +61,8 @@ def warm_up(settings: Settings | None = None) -> None:
         _count(events)
         progress("3 of 3: the policy")
     _decide()
+    if not settings or settings.segment_by:
+        _decide_by_segment(events)
 
 
 @contextmanager
@@ -103,6 +106,14 @@ def _decide() -> None:
     for declaration in Declaration(("a", "b"), "ucb1"), Declaration(("a",), holdout=0.1):
         shard.apply(Declare("e", declaration))
         shard.decide("e", "", 0, 0)
+
+
+def _decide_by_segment(events: Events) -> None:
+    shard = Shard(Rules())
+    shard.apply(Declare("e", Declaration(("a", "b"), segment_by=("device",))))
+    shard.count(replace(events, contexts=[("phone",)], attributes=["device"]), 0)
+    shard.count(replace(events, rows=events.rows.repeat(3)), 0)
+    shard.decide("e", "", 0, 0)
 
 
 def _batch(event: dict[str, str]) -> bytes:

@@ -17,6 +17,7 @@ from tests.faults.soaking import shop, verifier
 from tests.faults.soaking.faults import ROUND
 from tests.faults.soaking.load import GRACE_MS, PARTITIONS, WINDOW_MS, Load
 from tests.faults.soaking.site import Site
+from tests.support.naming import Audience
 from tests.support.producing import create_topics
 from tests.support.recount import totals_of, without_zeros
 from tests.support.workers import Decisions, Worker
@@ -46,7 +47,7 @@ class Outcome(NamedTuple):
 def soak(folder, faults, *, least_faults, least_events, events_per_second, seed=0):
     """Raises unless every fault lands and the counts come out exact. Logs stay in `folder`."""
     rng, landed, faults_with_trims = random.Random(seed), Counter(), 0
-    with _site(folder) as site, ThreadPoolExecutor(1) as pool:
+    with _site(folder, seed) as site, ThreadPoolExecutor(1) as pool:
         load = Load(site.address, NAME, events_per_second, seed)
         Admin(site.address, name=NAME).apply(load.shop.tables())
         loading = pool.submit(load.run)
@@ -79,13 +80,14 @@ def soak(folder, faults, *, least_faults, least_events, events_per_second, seed=
 
 
 @contextmanager
-def _site(folder):
+def _site(folder, seed):
     # Shorter, and a busy machine would fence brokers all the time.
     properties = {"broker.session.timeout.ms": 4_000}
     with cluster(folder, properties=properties) as brokers, ExitStack() as stack:
         site = Site(brokers, NAME)
+        settings = SETTINGS | {"segment_by": ",".join(Audience(seed).attributes)}
         for number in range(3):
-            worker = stack.enter_context(Worker(site.address, NAME, **SETTINGS))
+            worker = stack.enter_context(Worker(site.address, NAME, **settings))
             path = folder / f"worker-{number}.log"
             stack.callback(lambda w=worker, path=path: path.write_text(w.log))
             site.workers.append(worker)

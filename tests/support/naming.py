@@ -39,3 +39,27 @@ class Naming:
         ids = [self._id(self._issued[counter]) for counter in counters]
         self._issued.update(set(counters))
         return ids
+
+
+class Audience:
+    """Visitors' attributes. The seed picks their names and values, and how often one is missing."""
+
+    def __init__(self, seed):
+        rng = self._rng = random.Random(f"audience {seed}")
+        names = rng.sample(["device", "country", "plan tier", "país", "os"], rng.randint(1, 3))
+        habits = list(_HABITS.values())
+        self._values = {
+            name: [*map(rng.choice(habits), range(rng.randint(2, 5)))] for name in names
+        }
+        self._missing, self._seed = rng.choice([0, 0.05, 0.4]), seed
+        self.attributes = tuple(names)
+
+    def segment_by(self, experiment):
+        """Some of the attributes, in an order of the experiment's own."""
+        rng = random.Random(f"segment by {self._seed} {experiment}")
+        return tuple(rng.sample(self.attributes, rng.randint(1, len(self.attributes))))
+
+    def context(self):
+        rng = self._rng
+        given = (name for name in self.attributes if rng.random() >= self._missing)
+        return tuple((name, rng.choice(self._values[name])) for name in given)

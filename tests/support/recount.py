@@ -27,6 +27,7 @@ class Event(NamedTuple):
     unit: str | None = None
     reward_id: str | None = None
     goal: str = "clicks"
+    context: tuple[tuple[str, str], ...] = ()  # an impression's attributes, with their values
 
     @property
     def side(self):
@@ -36,6 +37,8 @@ class Event(NamedTuple):
         """As it is sent. Producers differ in whether they quote a number."""
         keys = "experiment", "arm", "impression_id", "reward", "unit", "reward_id"
         given = {key: getattr(self, key) for key in keys if getattr(self, key) not in (None, "")}
+        if self.context:
+            given["context"] = {name: _unquoted(value) for name, value in self.context}
         return given if self.time_ms % 2 else {k: _unquoted(v) for k, v in given.items()}
 
 
@@ -85,13 +88,17 @@ class Setup(NamedTuple):
 
     per: str = "impression"
     goals: tuple[str, ...] = ("clicks",)  # the one that it maximises first
+    segment_by: tuple[str, ...] = ()
 
 
 def recount(events, window_ms=WINDOW_MS, grace_ms=GRACE_MS, setups=None):
     """{experiment: {arm: (impressions, clicks, reward)}}, and drops by reason.
 
-    A watched goal's totals are under the key (experiment, goal). Whether a click out of its window
-    is late or unmatched depends on when it is read, so both are given as `unjoined_click`.
+    A watched goal's totals are under the key (experiment, goal), and a segment's impressions and
+    reward are under (experiment, the frozenset of its attributes and values).
+
+    Whether a click out of its window is late or unmatched depends on when it is read, so both are
+    given as `unjoined_click`.
     """
     setups = defaultdict(Setup, setups or {})
     totals = defaultdict(lambda: defaultdict(lambda: [0, 0, 0.0]))
@@ -102,6 +109,12 @@ def recount(events, window_ms=WINDOW_MS, grace_ms=GRACE_MS, setups=None):
 
     def total(name, goal, arm):
         return totals[name if goal == setups[name].goals[0] else (name, goal)][arm]
+
+    def add_to_segment(shown, impressions, reward):
+        segment_by = setups[shown.experiment].segment_by
+        if context := frozenset(pair for pair in shown.context if pair[0] in segment_by):
+            counts = totals[shown.experiment, context].setdefault(shown.arm, [0, 0.0])
+            counts[:] = counts[0] + impressions, counts[1] + reward
 
     for event in sorted((e for e in events if not e.click), key=lambda e: e.time_ms):
         name, key = event.experiment, key_in(event.experiment, event)
@@ -114,6 +127,7 @@ def recount(events, window_ms=WINDOW_MS, grace_ms=GRACE_MS, setups=None):
                 switched.add(earlier[-1])
         else:
             earlier.append(event)
+            add_to_segment(event, 1, 0.0)
             for goal in setups[name].goals:
                 total(name, goal, event.arm)[0] += 1
     dropped += Counter(switched_arm=len(switched))
@@ -141,6 +155,7 @@ def recount(events, window_ms=WINDOW_MS, grace_ms=GRACE_MS, setups=None):
             if joined:
                 arm, is_first = joined[0].arm, (joined[0], click.goal) not in rewarded
                 rewarded.add((joined[0], click.goal))
+                add_to_segment(joined[0], 0, amount * (click.goal == setups[name].goals[0]))
             total(name, click.goal, arm)[1] += is_first
             total(name, click.goal, arm)[2] += amount
     by_experiment = {
@@ -159,6 +174,11 @@ def totals_of(decisions):
                 arm["arm"]: (arm["impressions"], result["clicks"], result["reward"])
                 for arm, result in zip(decision["arms"], results, strict=True)
             }
+        for segment in decision.get("segments", ()):
+            columns = decision["arms"], segment["impressions"], segment["reward"]
+            counts = {a["arm"]: (n, r) for a, n, r in zip(*columns, strict=True) if n or r}
+            if counts and segment["context"]:
+                totals[name, frozenset(segment["context"].items())] = counts
     return totals
 
 

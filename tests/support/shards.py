@@ -38,9 +38,14 @@ def block_records(events, source="source", first_offset=0, front_ms=0):
     rows["unit"] = hash_ids([event.unit for event in events])
     rows["reward_id"] = hash_ids([event.reward_id for event in events])
     rows["side"] = [SIDES.index(event.goal) if event.click else 0 for event in events]
+    attributes = sorted({name for event in events for name, _ in event.context})
+    values = [tuple(dict(event.context).get(name, "") for name in attributes) for event in events]
+    contexts = list(dict.fromkeys([("",) * len(attributes), *values]))
+    rows["context"] = _indices(contexts, values)
+    columns = Events(experiments, arms, rows, SIDES, contexts, attributes)
     one_shard = np.zeros(len(experiments), np.int16)
     runs = [(source, len(events))]
-    split = blocks.split(Events(experiments, arms, rows, SIDES), runs, one_shard, 1, front_ms)
+    split = blocks.split(columns, runs, one_shard, 1, front_ms)
     return [record for _, record in split]
 
 

@@ -4,7 +4,7 @@ import random
 
 from consumer.core.experiment import Declaration
 from consumer.core.records import Declare
-from tests.support.naming import Naming
+from tests.support.naming import Audience, Naming
 from tests.support.recount import GRACE_MS, SIDES, START_MS, WINDOW_MS, Event, Setup
 
 _AMOUNTS = [0.25, 4.5, 19.75, 120.0, 999_999.0]  # their sums are exact in any order
@@ -14,7 +14,14 @@ class Shop:
     """The seed chooses the names, what each experiment counts, and how often users return."""
 
     def __init__(
-        self, seed, *, goals=SIDES[1:], users=None, window_ms=WINDOW_MS, grace_ms=GRACE_MS
+        self,
+        seed,
+        *,
+        goals=SIDES[1:],
+        users=None,
+        window_ms=WINDOW_MS,
+        grace_ms=GRACE_MS,
+        segmented=False,
     ):
         self._goals, self._window_ms, self._grace_ms = goals, window_ms, grace_ms
         rng = self._rng = random.Random(f"shop {seed}")
@@ -26,6 +33,10 @@ class Shop:
             )
             for name in self._naming.experiments
         }
+        self.audience = Audience(seed) if segmented else None
+        if segmented:
+            for name, setup in self.setups.items():
+                self.setups[name] = setup._replace(segment_by=self.audience.segment_by(name))
         self._users = users or rng.choice([3, 20, 200])
         self._switching = rng.choice([0, 0.1, 0.5])
         self._orders = 0
@@ -33,8 +44,8 @@ class Shop:
     def declarations(self):
         arms = tuple(self._naming.arms)
         return [
-            Declare(name, Declaration(arms, per=per, goal=goals[0], watch=goals[1:]))
-            for name, (per, goals) in self.setups.items()
+            Declare(name, Declaration(arms, per=per, goal=goals[0], watch=goals[1:], segment_by=by))
+            for name, (per, goals, by) in self.setups.items()
         ]
 
     def traffic(self, count, span_ms=10 * WINDOW_MS):
@@ -54,9 +65,12 @@ class Shop:
         unit = naming.id(user) if rng.random() < 0.95 else None
         names = rng.sample(naming.experiments, rng.randint(1, 3))
         [page] = naming.new_ids([None])
+        context = self.audience.context() if self.audience else ()
         for name in names:
             chooser = rng if rng.random() < self._switching else random.Random(f"{name} {user}")
-            yield Event(False, name, chooser.choice(naming.arms), page, time_ms, unit=unit)
+            yield Event(
+                False, name, chooser.choice(naming.arms), page, time_ms, unit=unit, context=context
+            )
         for _ in range(rng.choice([0, 0, 1, 1, 2, 4])):
             name = rng.choice(["", "", rng.choice(names)])
             id_, by = rng.choice([(page, None), (None, unit or "nobody"), (page, unit)])

@@ -49,7 +49,8 @@ def rates(rows: Table, whole_since_ms: int | None, rules: Rules) -> Rates:
     join.open_experiment(0)
     both = np.concatenate([impressions, clicks], dtype=ROW)
     slots = np.where(both["flags"] & CLICK, NO_SLOT, 0).astype(np.int32)
-    parts = join.add(both, slots, scopes, np.zeros(256, np.uint8), scopes[:0], rules.grace_ms, 0)
+    tags, goals = slots[:0], np.zeros(256, np.uint8)
+    parts = join.add(both, slots, tags, scopes, goals, scopes[:0], rules.grace_ms, 0)
     dropped = dict(zip(DROP_REASONS, join.highest_counts.tolist(), strict=False))
     joined = sum(int(np.count_nonzero(outcomes["flags"] & CLICK)) for outcomes in parts)
 

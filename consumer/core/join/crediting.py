@@ -28,7 +28,7 @@ from consumer.core.join.entries import (
     UNMATCHED_CLICK,
     UNWATCHED_GOAL,
     Record,
-    bucket_of,
+    cohort_of,
     count,
     due_after,
     emit,
@@ -100,7 +100,7 @@ def credit(context: Record, scope: Record, number: int, reward: Record) -> None:
         shown.packed |= CLICKED
 
     flags = CLICK | FURTHER if total or was_clicked else CLICK
-    outcome = emit(context, scope, shown.packed, bucket_of(impressions, number), flags)
+    outcome = emit(context, scope, shown.packed, cohort_of(impressions, number), flags)
     outcome.delay_ms = time_of(reward.packed) - shown_ms
     outcome.reward, outcome.earlier_reward, outcome.goal = reward.amount, earlier, reward.goal
 
@@ -173,8 +173,8 @@ def withdraw_rewards(context: Record, scope: Record, number: int) -> None:
             count(context, scope.number, DUPLICATE_CLICK, -1)
         total = _total(context, scope, shown, reward.goal)
         if total:
-            bucket = bucket_of(impressions, number)
-            outcome = emit(context, scope, shown.packed, bucket, CLICK | WITHDRAWN)
+            cohort = cohort_of(impressions, number)
+            outcome = emit(context, scope, shown.packed, cohort, CLICK | WITHDRAWN)
             outcome.reward, outcome.goal = _amount(context, total).amount, reward.goal
             discard(credits, total)
 

@@ -34,8 +34,10 @@ CHARGED = 16  # and in its experiment's own drops too
 CREDITED = 32  # it has found an impression
 SHARED = 64  # it names no experiment
 
-# Impressions are widened by this field only once a shard has seen one with a unit.
-WIDE_ENTRY = np.dtype([*ENTRY.descr, ("bucket", "u4")])
+# An impression's cohort is its segment's tag, and then its unit's bucket. Impressions are widened
+# by this field only once a shard has seen one with either.
+TAG_SHIFT = 8
+WIDE_ENTRY = np.dtype([*ENTRY.descr, ("cohort", "u4")])
 CREDIT_ENTRY = np.dtype([*ENTRY.descr, ("amount", "f8")])
 REWARD_ENTRY = np.dtype(
     [*CREDIT_ENTRY.descr, ("reward_id", "u8"), ("name_salt", "u8"), ("goal", "u1")]
@@ -128,15 +130,15 @@ def slot_of(packed: int) -> int:
 
 
 @kernel
-def bucket_of(queue: Handle, number: int) -> int:
+def cohort_of(queue: Handle, number: int) -> int:
     is_wide = queue.entry_size == _WIDE_BYTES
-    return int(record_at(WIDE_ENTRY, address(queue, number)).bucket) if is_wide else 0
+    return int(record_at(WIDE_ENTRY, address(queue, number)).cohort) if is_wide else 0
 
 
 @kernel
-def set_bucket(queue: Handle, number: int, bucket: int) -> None:
+def set_cohort(queue: Handle, number: int, cohort: int) -> None:
     if queue.entry_size == _WIDE_BYTES:
-        record_at(WIDE_ENTRY, address(queue, number)).bucket = bucket
+        record_at(WIDE_ENTRY, address(queue, number)).cohort = cohort
 
 
 @kernel
@@ -164,11 +166,12 @@ def count(context: Record, number: int, counter: int, change: int) -> None:
 
 
 @kernel
-def emit(context: Record, scope: Record, packed: int, bucket: int, flags: int) -> Record:
+def emit(context: Record, scope: Record, packed: int, cohort: int, flags: int) -> Record:
     """An outcome for the impression that `packed` describes. The caller fills in any reward."""
     outcome = record_at(OUTCOME, context.outcomes + context.outcome_count * _OUTCOME_BYTES)
     context.outcome_count += 1
-    outcome.time_ms, outcome.slot, outcome.bucket = time_of(packed), slot_of(packed), bucket
+    outcome.time_ms, outcome.slot = time_of(packed), slot_of(packed)
+    outcome.segment, outcome.bucket = cohort >> TAG_SHIFT, cohort & (1 << TAG_SHIFT) - 1
     outcome.experiment, outcome.flags = scope.number, packed & HOLDOUT | flags
     outcome.delay_ms, outcome.reward, outcome.earlier_reward, outcome.goal = NO_DELAY, 0.0, 0.0, 0
     return outcome

@@ -35,17 +35,18 @@ from consumer.core.join.entries import (
     SHARED,
     SHARED_READ,
     SLOT_SHIFT,
+    TAG_SHIFT,
     TIME_SHIFT,
     UNMATCHED_CLICK,
     UNWATCHED_GOAL,
     Record,
-    bucket_of,
+    cohort_of,
     count,
     due_after,
     emit,
     find,
     queue_at,
-    set_bucket,
+    set_cohort,
     time_of,
 )
 from consumer.core.join.units import add_unit, moves_window
@@ -72,6 +73,7 @@ def match(
     contexts: Table,
     rows: Table,
     slots: NDArray[np.int32],
+    tags: NDArray[np.int32],
     scopes: Table,
     goals: NDArray[np.uint8],
     running: Table,
@@ -80,7 +82,8 @@ def match(
     """Returns how many rows were taken, and the room that the next one needs.
 
     `scopes` is by a row's experiment and `goals` by its side. `running` has the scopes in which to
-    look for shared rewards. `in_hand` is room for one reward.
+    look for shared rewards. `tags` are of the rows' segments, if there are any. `in_hand`
+    is room for one reward.
     """
     context, reward = contexts[0], in_hand[0]
     shard = record_at(COUNTS, context.shard_counts)
@@ -128,7 +131,9 @@ def match(
 
         packed = row.time_ms << TIME_SHIFT | slots[i] << SLOT_SHIFT | row.flags & HOLDOUT
         held_from_ms = max(row.time_ms, context.front_ms) if row.flags & STALE else row.time_ms
-        bucket = 0 if row.unit == NO_ID else 1 + (np.int64(row.unit).item() >> 32) % UNIT_BUCKETS
+        cohort = 0 if row.unit == NO_ID else 1 + (np.int64(row.unit).item() >> 32) % UNIT_BUCKETS
+        if len(tags) and not row.flags & CLICK:
+            cohort |= tags[i] << TAG_SHIFT
         if row.flags & CLICK:
             reward.packed = row.time_ms << TIME_SHIFT
             reward.due_s = due_after(context, held_from_ms, scope.window_ms)
@@ -141,15 +146,15 @@ def match(
             elif has_key:
                 _add_reward(context, scope, key, reward)
             else:
-                _add_reward_without_key(context, scope, slots[i], packed, bucket, reward)
+                _add_reward_without_key(context, scope, slots[i], packed, cohort, reward)
         elif scope.per_unit and has_key:
-            add_unit(context, scope, key, packed, held_from_ms, bucket)
+            add_unit(context, scope, key, packed, held_from_ms, cohort)
         elif scope.per_unit:
             count(context, scope.number, NO_UNIT, 1)
         elif has_key:
-            _add_impression(context, scope, key, packed, held_from_ms, bucket, waiting > 0)
+            _add_impression(context, scope, key, packed, held_from_ms, cohort, waiting > 0)
         else:
-            emit(context, scope, packed, bucket, 0)
+            emit(context, scope, packed, cohort, 0)
     return len(rows), 0
 
 
@@ -176,7 +181,7 @@ def _add_impression(
     key: np.uint64,
     packed: int,
     held_from_ms: int,
-    bucket: int,
+    cohort: int,
     is_awaited: bool,
 ) -> None:
     impressions, time_ms = queue_at(context.impressions), time_of(packed)
@@ -189,11 +194,11 @@ def _add_impression(
             return
         # An entry's time cannot change, so a copy with the earlier one takes its place.
         packed = time_ms << TIME_SHIFT | first.packed & (1 << TIME_SHIFT) - 1
-        due_s, bucket = max(due_s, first.due_s), bucket_of(impressions, repeated)
+        due_s, cohort = max(due_s, first.due_s), cohort_of(impressions, repeated)
     else:
-        emit(context, scope, packed, bucket, 0)
+        emit(context, scope, packed, cohort, 0)
     number = append(impressions, key, packed, due_s)
-    set_bucket(impressions, number, bucket)
+    set_cohort(impressions, number, cohort)
     if is_awaited:
         claim(context, scope, number)
     if repeated:  # only now, so that the copy does not claim what the first has had
@@ -239,7 +244,7 @@ def _add_shared(context: Record, running: Table, row: Record, reward: Record) ->
 
 @kernel
 def _add_reward_without_key(
-    context: Record, scope: Record, slot: int, packed: int, bucket: int, reward: Record
+    context: Record, scope: Record, slot: int, packed: int, cohort: int, reward: Record
 ) -> None:
     """It counts as it comes, if it names an arm."""
     if slot == NO_SLOT:
@@ -249,7 +254,7 @@ def _add_reward_without_key(
     if reward.reward_id != NO_ID and take_receipt(context, scope, scope.salt, 0, 0, reward):
         count(context, scope.number, DUPLICATE_CLICK, 1)
         return
-    outcome = emit(context, scope, packed, bucket, CLICK)
+    outcome = emit(context, scope, packed, cohort, CLICK)
     outcome.reward, outcome.goal = reward.amount, reward.goal
 
 

@@ -18,6 +18,7 @@ from consumer.core.join.entries import (
     LATE,
     REWARD_ENTRY,
     SHARED,
+    TAG_SHIFT,
     UNMATCHED_CLICK,
     WIDE_ENTRY,
     slots_of,
@@ -81,6 +82,7 @@ class Join:
         self,
         rows: Table,
         slots: NDArray[np.int32],
+        tags: NDArray[np.int32],
         scopes: Table,
         goals: NDArray[np.uint8],
         running: Table,
@@ -91,7 +93,7 @@ class Join:
         parts, room = [], _USUAL_ROOM
         while len(rows):
             rewards, has_units = census(rows)
-            if has_units:
+            if has_units or (len(tags) and tags.max() > 0):
                 self.widen()
             self.impressions.reserve(len(rows) - rewards + room)
             self.repeats.reserve((len(rows) - rewards) * bool(scopes["per_unit"].any()) + room)
@@ -100,9 +102,10 @@ class Join:
             size = len(rows) + room
             outcomes, scratch = np.empty(size, OUTCOME), np.empty(size, np.int64)
             context = self._context(outcomes, scratch, grace_ms, front_ms)
-            taken, needed = match(context, rows, slots, scopes, goals, running, self._in_hand)
+            taken, needed = match(context, rows, slots, tags, scopes, goals, running, self._in_hand)
             parts.append(outcomes[: context["outcome_count"][0]])
-            rows, slots, room = rows[taken:], slots[taken:], 2 * max(room, needed)
+            rows, slots, tags = rows[taken:], slots[taken:], tags[taken:]
+            room = 2 * max(room, needed)
         self._note_highest()
         return parts
 
@@ -117,7 +120,8 @@ class Join:
         """Add stored entries to one of the queues."""
         if queue in (self.impressions, self.repeats) and (slots_of(entries) >= slot_count).any():
             raise ValueError("a pending impression belongs to no arm")
-        if "bucket" in (entries.dtype.names or ()) and (entries["bucket"] > UNIT_BUCKETS).any():
+        is_wide = "cohort" in (entries.dtype.names or ())
+        if is_wide and (entries["cohort"] % (1 << TAG_SHIFT) > UNIT_BUCKETS).any():
             raise ValueError("a pending impression is in no bucket")
         if queue is self.rewards and not np.isfinite(entries["amount"]).all():
             raise ValueError("a waiting reward is not a number")

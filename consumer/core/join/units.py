@@ -15,13 +15,13 @@ from consumer.core.join.entries import (
     SWITCHED,
     SWITCHED_ARM,
     Record,
-    bucket_of,
+    cohort_of,
     count,
     due_after,
     emit,
     find,
     queue_at,
-    set_bucket,
+    set_cohort,
     slot_of,
     time_of,
 )
@@ -46,7 +46,7 @@ def moves_window(context: Record, scope: Record, key: np.uint64, time_ms: int) -
 
 @kernel
 def add_unit(
-    context: Record, scope: Record, key: np.uint64, packed: int, held_from_ms: int, bucket: int
+    context: Record, scope: Record, key: np.uint64, packed: int, held_from_ms: int, cohort: int
 ) -> None:
     impressions, repeats = queue_at(context.impressions), queue_at(context.repeats)
     time_ms, window_ms = time_of(packed), scope.window_ms
@@ -57,14 +57,14 @@ def add_unit(
     if is_moved:
         _withdraw_after(context, scope, key, time_ms)
     elif number:
-        _keep_repeat(context, scope, key, packed, held_from_ms, bucket)
+        _keep_repeat(context, scope, key, packed, held_from_ms, cohort)
         _note_arm(context, scope, entry(impressions, number), packed)
         return
 
     while True:
         number = append(impressions, key, packed, due_after(context, held_from_ms, window_ms))
-        set_bucket(impressions, number, bucket)
-        emit(context, scope, packed, bucket, 0)
+        set_cohort(impressions, number, cohort)
+        emit(context, scope, packed, cohort, 0)
         claim(context, scope, number)
         if not is_moved:
             return
@@ -76,7 +76,7 @@ def add_unit(
         repeat = _earliest_after(repeats, key, time_ms + window_ms)
         if not repeat:
             return
-        packed, bucket = entry(repeats, repeat).packed, bucket_of(repeats, repeat)
+        packed, cohort = entry(repeats, repeat).packed, cohort_of(repeats, repeat)
         held_from_ms = max(held_from_ms, time_of(packed))
         discard(repeats, repeat)
         count(context, scope.number, DUPLICATE_IMPRESSION, -1)
@@ -94,22 +94,22 @@ def _withdraw_after(context: Record, scope: Record, key: np.uint64, time_ms: int
         while later:
             number = later
             later = _earliest_after(impressions, key, time_of(entry(impressions, number).packed))
-        packed, bucket = entry(impressions, number).packed, bucket_of(impressions, number)
+        packed, cohort = entry(impressions, number).packed, cohort_of(impressions, number)
         withdraw_rewards(context, scope, number)
-        emit(context, scope, packed, bucket, WITHDRAWN)
+        emit(context, scope, packed, cohort, WITHDRAWN)
         count(context, scope.number, SWITCHED_ARM, -(packed & SWITCHED))
         discard(impressions, number)
-        _keep_repeat(context, scope, key, packed & ~SWITCHED, time_of(packed), bucket)
+        _keep_repeat(context, scope, key, packed & ~SWITCHED, time_of(packed), cohort)
 
 
 @kernel
 def _keep_repeat(
-    context: Record, scope: Record, key: np.uint64, packed: int, held_from_ms: int, bucket: int
+    context: Record, scope: Record, key: np.uint64, packed: int, held_from_ms: int, cohort: int
 ) -> None:
     """Repeats are many, and needed only until the input has passed them, so not for weeks."""
     repeats = queue_at(context.repeats)
     due_s = due_after(context, held_from_ms, min(scope.window_ms, HOUR_MS))
-    set_bucket(repeats, append(repeats, key, packed, due_s), bucket)
+    set_cohort(repeats, append(repeats, key, packed, due_s), cohort)
     count(context, scope.number, DUPLICATE_IMPRESSION, 1)
 
 

@@ -21,6 +21,7 @@ from heapq import heappop, heappush
 _TOKENS_PER_S = 1_000
 _BUCKET_TOKENS = 10_000
 _ARMS_PER_TOKEN = 25  # a larger decision counts as several
+_TOKENS_TO_FIT = 15  # the model of segments takes as long as many plain decisions
 _ROUND_TOKENS = 25
 _QUIET_PER_ROUND = 5  # a round leaves these tokens in the bucket
 _TICKS_PER_INTERVAL = 4  # intervals end on a tick, so that busy experiments share rounds
@@ -78,8 +79,10 @@ class Limiter:
             self._allowed_s[name] = allowed_s
             yield name
 
-    def charge(self, arms: int) -> None:
+    def charge(self, arms: int, segments: int = 0) -> None:
         """For the size of the decision that `due` has just named."""
+        if segments:
+            arms += arms * segments + _TOKENS_TO_FIT * _ARMS_PER_TOKEN
         self._empty_s += max(0.0, arms / _ARMS_PER_TOKEN - 1) / _TOKENS_PER_S
 
     def wait_s(self, now_s: float) -> float:

@@ -165,7 +165,7 @@ class Publisher:
         decision = owned.shard.decide(name, self._epoch, version, self._clock.wall_ms())
         target, key = Partition(self._topic, number), name.encode()
         if decision:
-            self.limiter.charge(len(decision.arms))
+            self.limiter.charge(len(decision.arms), len(decision.segments or ()))
             receipt = self._writer.send(target, encode(decision, self._format), key)
         else:
             self.limiter.forget(name)

@@ -118,8 +118,8 @@ class Packer:
             return
         decoder, firsts = self._decoder, {shard: self._packed.get(shard, 0) for shard in shards}
         names = decoder.experiments.known, decoder.arms.known
-        rows = self._rows[: self._count]
-        events = Events(*names, rows, self._settings.sides, decoder.contexts.known)
+        rows, settings = self._rows[: self._count], self._settings
+        events = Events(*names, rows, settings.sides, decoder.contexts.known, settings.segment_by)
         for shard, record in blocks.split(
             events, self._runs, self._route(), self._settings.shards, self._front_ms, firsts
         ):

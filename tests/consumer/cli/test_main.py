@@ -47,6 +47,9 @@ def test_apply_says_what_it_changes_and_a_dry_run_only_that(ucb, broker, name, t
     file.write_text('[experiments.x]\narms = ["a"]\ngoal = "click"')
     status, output = ucb("apply", file)
     assert (status, output.endswith("unknown goal 'click'; did you mean 'clicks'?\n")) == (1, True)
+    file.write_text('[experiments.x]\narms = ["a"]\nsegment_by = ["device"]')
+    status, output = ucb("apply", file)
+    assert (status, output.endswith("unknown attribute 'device'\n")) == (1, True)
 
 
 def test_a_declaration_is_read_back_as_a_file_for_apply(ucb, tmp_path):

@@ -13,6 +13,7 @@ from tests.faults.harness.invariants import MANAGED, check_restorable, finish
 from tests.faults.harness.memory_cluster import Fate
 from tests.faults.harness.mishaps import MISHAPS
 from tests.faults.harness.world import LAYOUT, STAGES, World, at_small_scale
+from tests.support.naming import Audience
 from tests.support.recount import GRACE_MS, HOUR_MS, SIDES, START_MS, WINDOW_MS, Event, traffic
 from tests.support.shards import RULES
 from tests.support.shopping import Shop
@@ -32,7 +33,6 @@ _LAYOUTS = [
     {"impression_topics": ("impressions",), "click_topics": ("clicks", LAGGING)},
     {"impression_topics": ("events", LAGGING), "click_topics": ("events",)},
 ]
-_OTHER_RULES = structs.replace(RULES, defaults=structs.replace(RULES.defaults, policy="ucb1"))
 _RATES = 0.001, 0.003, 0.003  # of a crash, a failure and a freeze, for each call
 # The narrowest races lie around rare calls, so each seed makes some of those far more perilous.
 _PERILS = [
@@ -60,7 +60,7 @@ class Storm(World):
         )
         self._undeclared = []
         if self.settings.goals:
-            shop = Shop(seed)
+            shop = Shop(seed, segmented=bool(self.settings.segment_by))
             self._unsent = shop.traffic(200, span_ms=5 * WINDOW_MS)
             self.setups, self._undeclared = shop.setups, shop.declarations()
         self._held_back, self._lag_ticks = deque(), rng.choice([8, 14, TICKS])
@@ -171,7 +171,9 @@ class Storm(World):
     def _staff(self):
         while len(self.living) < self._crew:
             # As in a rolling deploy, some workers have other settings.
-            rules = _OTHER_RULES if self.rng.random() < 0.2 else RULES
+            rules = self.settings.rules
+            if self.rng.random() < 0.2:
+                rules = _with_defaults(rules, policy="ucb1")
             self.start(rules=rules).skew_ms = self.rng.randint(-3_000, 3_000)
 
     def _declare(self):
@@ -223,7 +225,12 @@ class Storm(World):
             **layout,
             "fields": Fields(side, side),
             "goals": _goals(layout, side, random.Random(seed)) if seed % 4 >= 2 else {},
+            "rules": _with_defaults(RULES, segment_by=Audience(seed).attributes * (seed % 16 == 7)),
         }
+
+
+def _with_defaults(rules, **defaults):
+    return structs.replace(rules, defaults=structs.replace(rules.defaults, **defaults))
 
 
 def _goals(layout, side, rng):

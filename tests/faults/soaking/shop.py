@@ -32,16 +32,21 @@ class ShopLoad:
         self._rng = random.Random(seed)
         # So many that a user comes back about twice in a window.
         users = 25 * visits_per_step
-        self._shop = Shop(seed, goals=GOALS, users=users, window_ms=window_ms, grace_ms=grace_ms)
-        self.setups = dict(zip(map(_named, self._shop.setups), _SETUPS, strict=True))
+        self._shop = Shop(
+            seed, goals=GOALS, users=users, window_ms=window_ms, grace_ms=grace_ms, segmented=True
+        )
+        self.setups = {
+            _named(name): setup._replace(segment_by=drawn.segment_by)
+            for (name, drawn), setup in zip(self._shop.setups.items(), _SETUPS, strict=True)
+        }
         self._time_ms, self._visits_per_step = start_ms, visits_per_step
         self._due, self._numbers = [], itertools.count()
 
     def tables(self):
         arms = self._shop.declarations()[0].declaration.arms
         return {
-            name: {"arms": list(arms), "per": per, "goal": goals[0], "watch": list(goals[1:])}
-            for name, (per, goals) in self.setups.items()
+            name: {"arms": arms, "per": per, "goal": goals[0], "watch": goals[1:], "segment_by": by}
+            for name, (per, goals, by) in self.setups.items()
         }
 
     def until(self, end_ms, step_ms):

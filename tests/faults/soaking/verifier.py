@@ -75,6 +75,7 @@ def with_shop(truth, address, name, setups, window_ms, grace_ms):
                 given |= {k: str(v) for k, v in given.items() if type(v) is int}
                 given |= {"click": topic == "orders", "goal": fields["type"]}
                 given |= {"experiment": given["experiment"] or "", "time_ms": fields["time"]}
+                given["context"] = tuple((k, str(v)) for k, v in fields.get("context", {}).items())
                 events.append(Event(**given))
     totals, dropped = naive_recount(events, window_ms, grace_ms, setups)
     dropped += Counter(truth.dropped)

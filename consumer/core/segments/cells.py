@@ -1,0 +1,192 @@
+"""The counts of each arm in each segment, beside one tally and in that tally's periods.
+
+An experiment has cells from its first impression with an attribute. What its tally had counted by
+then is *unassigned*, as is whatever finds the table of cells full.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from consumer.core import limits
+from consumer.core.events import CLICK, NO_DELAY, WITHDRAWN
+from consumer.core.native import Table
+from consumer.core.native.growth import grown
+from consumer.core.native.jit import kernel
+from consumer.core.native.lookup import MISSING, Lookup
+from consumer.core.segments.directory import OUTDATED
+from consumer.core.stats.caps import clip, current_cap
+from consumer.core.stats.periods import period_at
+from consumer.core.stats.records import PERIODS, Floats, Integers
+from consumer.core.stats.tally import LARGEST_TOTAL, Tally
+
+CELL = np.dtype(
+    [
+        ("experiment", "i4"),
+        ("slot", "i4"),
+        ("segment", "i8"),
+        ("impressions", "i8"),
+        ("reward", "f8"),  # whole; the other sums are of capped rewards, as in the tally
+        ("squares", "f8"),
+        ("shown", "f8", PERIODS),
+        ("earned", "f8", PERIODS),
+    ]
+)
+EXPERIMENT = np.dtype(
+    [
+        ("has_cells", "i8"),
+        ("restarted", "i8"),  # whether its unassigned counts were served by other attributes
+        ("periods", "i8"),  # the tally's, as they were when the cells were last added to
+        ("start_ms", "i8", PERIODS),
+    ]
+)
+
+_NO_ROWS = np.zeros(0, np.int64)
+_ODD = np.uint64(0x9E3779B97F4A7C15)
+
+
+class Cells:
+    def __init__(self, table: Table | None = None, experiments: Table | None = None) -> None:
+        self.experiments: Table = np.zeros(0, EXPERIMENT) if experiments is None else experiments
+        self._reset(np.zeros(0, CELL) if table is None else table)
+
+    @property
+    def table(self) -> Table:
+        return self._table[: len(self._places)]
+
+    @property
+    def used_experiments(self) -> Table:
+        """Without the room to grow."""
+        return self.experiments[: np.flatnonzero(self.experiments["has_cells"]).max(initial=-1) + 1]
+
+    def has(self, number: int) -> bool:
+        return number < len(self.experiments) and bool(self.experiments["has_cells"][number])
+
+    def of(self, number: int) -> Table:
+        """A copy of an experiment's cells."""
+        return self._table.take(self._rows.get(number, _NO_ROWS))
+
+    def close(self, number: int) -> None:
+        if not self.has(number):
+            return
+        self.experiments[number] = 0
+        self._reset(self.table.compress(self.table["experiment"] != number))
+
+    def restart(self, number: int) -> None:
+        """Drop the cells of attributes that no longer apply."""
+        if self.has(number):
+            self.close(number)
+            self.experiments["has_cells"][number] = self.experiments["restarted"][number] = 1
+
+    def add(self, outcomes: Table, tally: Tally) -> None:
+        """Call it once the tally has had the same outcomes, whose tags have been resolved."""
+        numbers, segments = outcomes["experiment"], outcomes["segment"]
+        if not (self._rows or segments.any() or self.experiments["has_cells"].any()):
+            return
+        self.experiments = grown(self.experiments, len(tally.experiments))
+        keys = _keys(outcomes["slot"], segments)
+        places = self._places.get(keys)
+        new = np.flatnonzero(places == MISSING)
+        new = new[(segments[new] != OUTDATED) & (outcomes["flags"][new] & WITHDRAWN == 0)]
+        if len(new):
+            has_cells = self.experiments["has_cells"]
+            has_cells[numbers[new[segments[new] != 0]]] = 1
+            new = new[has_cells[numbers[new]] != 0]
+            firsts = new[np.sort(np.unique(keys[new], return_index=True)[1])]
+            self._open(numbers[firsts], outcomes["slot"][firsts], segments[firsts])
+            places = self._places.get(keys)
+        for number in _find_merged(outcomes, self.experiments, tally.experiments).tolist():
+            self._follow(number, tally)
+        _book(outcomes, places, self._table, tally.experiments)
+
+    def _reset(self, table: Table) -> None:
+        self._table, self._places = table, Lookup()
+        self._rows: dict[int, Integers] = {}  # by experiment
+        self._index(0, len(table))
+
+    def _open(self, numbers: Table, slots: Table, segments: Table) -> None:
+        start = len(self._places)
+        size = min(len(slots), limits.MAX_SHARD_CELLS - start)
+        self._table = grown(self._table, start + size)
+        for field, values in ("experiment", numbers), ("slot", slots), ("segment", segments):
+            self._table[field][start : start + size] = values[:size]
+        self._index(start, start + size)
+
+    def _index(self, start: int, end: int) -> None:
+        if start == end:
+            return
+        cells = self._table[start:end]
+        self._places.add(_keys(cells["slot"], cells["segment"]), np.arange(start, end))
+        order = np.argsort(cells["experiment"], kind="stable")
+        numbers, firsts = np.unique(cells["experiment"][order], return_index=True)
+        for number, rows in zip(numbers.tolist(), np.split(start + order, firsts[1:]), strict=True):
+            self._rows[number] = np.concatenate([self._rows.get(number, _NO_ROWS), rows])
+
+    def _follow(self, number: int, tally: Tally) -> None:
+        """Merge the periods that the tally has merged."""
+        known, rows = self.experiments[number], self._rows.get(number, _NO_ROWS)
+        _merge(self._table, rows, known["start_ms"][: known["periods"]], tally.experiments, number)
+        known["periods"] = tally.experiments["periods"][number]
+        known["start_ms"] = tally.experiments["start_ms"][number]
+
+
+def _keys(slots: Table, segments: Table) -> NDArray[np.uint64]:
+    keys: NDArray[np.uint64] = slots.astype(np.uint64) << np.uint64(16) | segments.astype(np.uint64)
+    keys *= _ODD
+    return keys ^ keys >> np.uint64(32)
+
+
+@kernel
+def _find_merged(outcomes: Table, known: Table, experiments: Table) -> Integers:
+    """The experiments with cells whose periods are not as they were."""
+    seen, found, count = np.zeros(len(known), np.bool_), np.zeros(len(known), np.int64), 0
+    for outcome in outcomes:
+        number = outcome["experiment"]
+        if known[number]["has_cells"] and not seen[number]:
+            seen[number], before, now = True, known[number], experiments[number]
+            is_same = before["periods"] == now["periods"]
+            for period in range(now["periods"]):
+                is_same &= before["start_ms"][period] == now["start_ms"][period]
+            found[count] = number
+            count += not is_same
+    return found[:count]
+
+
+@kernel
+def _merge(
+    cells: Table, rows: Integers, old_starts_ms: Integers, experiments: Table, number: int
+) -> None:
+    for old in range(len(old_starts_ms)):
+        new = min(period_at(experiments[number], old_starts_ms[old]), old)
+        if new != old:
+            for row in rows:
+                _move(cells[row]["shown"], old, new)
+                _move(cells[row]["earned"], old, new)
+
+
+@kernel
+def _move(counts: Floats, old: int, new: int) -> None:
+    counts[new] += counts[old]
+    counts[old] = 0.0
+
+
+@kernel
+def _book(outcomes: Table, places: NDArray[np.int32], cells: Table, experiments: Table) -> None:
+    for i in range(len(outcomes)):
+        if places[i] == MISSING:
+            continue
+        outcome, cell = outcomes[i], cells[places[i]]
+        experiment, is_withdrawn = experiments[outcome["experiment"]], outcome["flags"] & WITHDRAWN
+        period = period_at(experiment, outcome["time_ms"])
+        if not outcome["flags"] & CLICK:
+            change = -1 if is_withdrawn else 1
+            cell["impressions"] += change
+            cell["shown"][period] = max(cell["shown"][period] + change, 0.0)
+        elif is_withdrawn or outcome["delay_ms"] != NO_DELAY:  # or else its segment is unknown
+            before, added = outcome["earlier_reward"], outcome["reward"]
+            if is_withdrawn:
+                before, added = added, -added
+            cell["reward"] = clip(cell["reward"] + added, LARGEST_TOTAL)
+            cap = current_cap(experiment)
+            before, after = clip(before, cap), clip(before + added, cap)
+            cell["earned"][period] += after - before
+            cell["squares"] = max(cell["squares"] + after**2 - before**2, 0.0)

@@ -1,6 +1,8 @@
 """`ucb-sim demo`: a broker, a worker and one scenario's traffic under each policy."""
 
 import argparse
+import json
+import math
 import os
 import sys
 import tempfile
@@ -15,6 +17,8 @@ from rich.console import Console
 from rich.live import Live
 
 from consumer import Settings, UcbError
+from consumer.core.experiment import CLICKS, Config, Rules
+from consumer.settings.paths import Goal
 from producer_sim import display
 from producer_sim.broker import Broker
 from producer_sim.feed import NEW_TOPIC_PARTITIONS, Feed
@@ -47,15 +51,13 @@ def run(args: argparse.Namespace) -> int:
         broker = Broker(folder / "kafka", properties=BROKER_PROPERTIES)
         stack.callback(broker.kill)
         broker.start()
-        settings = Settings(bootstrap_servers=(broker.address,))
+        settings = _settings(broker.address, scenario)
         sender = stack.enter_context(closing(Sender(broker.address)))
-        sender.ensure_topics(
-            settings.impression_topics + settings.click_topics, NEW_TOPIC_PARTITIONS
-        )
+        sender.ensure_topics(settings.input_topics, NEW_TOPIC_PARTITIONS)
         _, port = settings.http
         http = f"{LOOPBACK}:{port if port_is_free(port) else free_port()}"
         print("Starting the worker. A first start compiles code for up to a minute.", flush=True)
-        worker = _start_worker(broker.address, http, folder / "worker.log")
+        worker = _start_worker(settings, http, folder / "worker.log")
         stack.callback(worker.kill)
         if not _wait(worker, lambda: _ready(http), WORKER_TIMEOUT_S):
             raise UcbError(f"the worker did not get ready. Its log:\n{worker.output()}")
@@ -78,11 +80,34 @@ def _under(policy: str, scenario: Scenario) -> Scenario:
     return replace(scenario, experiment=f"{scenario.experiment}-{policy}", declare=declare)
 
 
-def _start_worker(address: str, http: str, log: Path) -> Child:
+def _settings(address: str, scenario: Scenario) -> Settings:
+    """A worker that has the scenario's goals, each with a topic, and its attributes."""
+    config = scenario.config(Config())
+    names = sorted({config.goal, *config.watch} - {CLICKS})
+    goals = {goal: Goal((f"goal-{number}",)) for number, goal in enumerate(names, 1)}
+    rules = Rules(defaults=Config(segment_by=config.segment_by))
+    return Settings(bootstrap_servers=(address,), goals=goals, rules=rules)
+
+
+def _start_worker(settings: Settings, http: str, log: Path) -> Child:
     # The user's own UCB_ variables may well describe a real cluster.
     inherited = {key: value for key, value in os.environ.items() if not key.startswith("UCB_")}
-    variables = inherited | {"UCB_BOOTSTRAP_SERVERS": address, "UCB_HTTP": http}
-    return Child([sys.executable, "-P", "-m", "consumer", "run"], log, env=variables)
+    lines = [
+        f"bootstrap_servers = {_toml(settings.bootstrap_servers)}",
+        f"http = {_toml(http)}",
+        f"segment_by = {_toml(settings.segment_by)}",
+        *(
+            f"goals.{_toml(name)}.topics = {_toml(goal.topics)}"
+            for name, goal in settings.goals.items()
+        ),
+    ]
+    (file := log.with_name("ucb.toml")).write_text("\n".join(lines), encoding="utf-8")
+    command = [sys.executable, "-P", "-m", "consumer", "run"]
+    return Child(command, log, env=inherited | {"UCB_CONFIG": str(file)})
+
+
+def _toml(value: str | tuple[str, ...]) -> str:
+    return json.dumps(value, ensure_ascii=False)
 
 
 def _ready(http: str) -> bool:
@@ -117,15 +142,23 @@ def _watch(feed: Feed, worker: Child, duration_s: float | None) -> bool:
 
 def _agree(feed: Feed, traffic: Traffic) -> bool:
     decision = feed.decision(traffic)
-    counted = {a.arm: (a.impressions, a.clicks) for a in decision.arms} if decision else {}
-    sent = zip(traffic.impressions.tolist(), traffic.clicks.tolist(), strict=True)
-    return counted == dict(zip(traffic.world.arms, sent, strict=True))
+    counted = {arm.arm: arm for arm in decision.arms} if decision else {}
+    sent = zip(traffic.world.arms, traffic.impressions, traffic.clicks, traffic.reward, strict=True)
+    return counted.keys() == set(traffic.world.arms) and all(
+        (counted[arm].impressions, counted[arm].clicks) == (int(impressions), int(clicks))
+        and math.isclose(counted[arm].reward, reward, rel_tol=1e-6, abs_tol=1e-6)
+        for arm, impressions, clicks, reward in sent
+    )
 
 
 def _conclude(feed: Feed) -> None:
     first = feed.traffic[0]
-    best = first.world.arms[first.world.means(first.elapsed_ms).argmax()]
-    print(f'\n\nThe best arm is {printable(best)}; "lost" is against always serving it.')
+    if first.scenario.attributes:
+        print('\n\n"lost" is against serving each segment its best arm.')
+        Console().print(display.segments([(each, feed.decision(each)) for each in feed.traffic]))
+    else:
+        best = first.world.arms[first.world.means(first.elapsed_ms).argmax()]
+        print(f'\n\nThe best arm is {printable(best)}; "lost" is against always serving it.')
     for policy, traffic in zip(POLICIES, feed.traffic, strict=True):
         print(f"{policy}: {display.progress(traffic, feed.decision(traffic))}")
 

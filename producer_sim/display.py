@@ -9,12 +9,14 @@ from rich.table import Table
 from rich.text import Text
 
 from consumer import Decision
+from producer_sim.audience import FATES
 from producer_sim.names import printable
-from producer_sim.traffic import FATES, Traffic
+from producer_sim.traffic import Traffic
 
 ExperimentState = tuple[Traffic, Decision | None]
 
 MAX_LIVE_ARMS = 12
+MAX_SEGMENTS = 12
 BAR_CELLS = 6
 
 
@@ -67,8 +69,31 @@ def board(standings: Sequence[ExperimentState], width: int) -> Table:
     return grid
 
 
+def segments(standings: Sequence[ExperimentState]) -> Table:
+    """The largest segments' best arms, and the arm that each policy now serves them most."""
+    first = standings[0][0]
+    world, policies = first.world, (t.scenario.declare["policy"] for t, _ in standings)
+    table = _table("segment", "best arm", *policies)
+    table.padding = (0, 1)
+    best = world.segment_means(first.elapsed_ms).argmax(axis=1)
+    for segment in sorted(range(len(best)), key=lambda s: -world.shares[s])[:MAX_SEGMENTS]:
+        context = world.contexts[segment]
+        served = (_most_served(decision, context) for _, decision in standings)
+        cells = ", ".join(context.values()), world.arms[best[segment]], *served
+        table.add_row(*(Text(printable(cell)) for cell in cells))
+    return table
+
+
+def _most_served(decision: Decision | None, context: dict[str, str]) -> str:
+    if decision is None:
+        return ""
+    matching = (s.weights for s in decision.segments or () if s.context.items() <= context.items())
+    weights = next(matching, tuple(arm.weight for arm in decision.arms))
+    return f"{decision.arms[weights.index(max(weights))].arm} {max(weights):4.0%}"
+
+
 def _policy(traffic: Traffic, decision: Decision | None, names: list[str], bars: bool) -> Table:
-    title = f"{traffic.scenario.declare['policy']}: lost {traffic.regret:,.0f}"
+    title = f"{traffic.scenario.declare['policy']}: lost {traffic.audience.regret:,.0f}"
     table = _table("shown", "clicks", "bounds", "weight", title=title)
     arms = {arm.arm: arm for arm in decision.arms} if decision else {}
     for arm in map(arms.get, names):
@@ -90,7 +115,9 @@ def _table(*headers: str, title: str | None = None) -> Table:
         title=title, title_style="bold", box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 0)
     )
     for header in headers:
-        table.add_column(header, justify="left" if header == "arm" else "right", no_wrap=True)
+        table.add_column(
+            header, justify="left" if header in ("arm", "segment") else "right", no_wrap=True
+        )
     return table
 
 

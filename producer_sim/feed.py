@@ -1,5 +1,6 @@
 """The closed loop on Kafka: read the decisions, serve by them, send what happens."""
 
+import json
 import math
 import signal
 import threading
@@ -8,10 +9,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Self
 
-from consumer import Admin, Decision, DecisionClient, Settings, declaration
+from consumer import Admin, Decision, DecisionClient, Settings, UcbError
+from consumer.core.experiment import IMPRESSIONS, Config
+from consumer.settings.paths import Side
+from producer_sim.audience import Events
 from producer_sim.scenario import Scenario
 from producer_sim.sender import Sender
-from producer_sim.traffic import Events, Traffic
+from producer_sim.traffic import Traffic
 
 STEP_S = 0.02
 ENCODED_AT_ONCE = 20_000  # events
@@ -25,13 +29,11 @@ class Feed:
         self, settings: Settings, sender: Sender, scenarios: Sequence[Scenario], seed: int
     ) -> None:
         self._settings, self._sender = settings, sender
-        self._topics = settings.impression_topics[0], settings.click_topics[0]
-        self.traffic = [Traffic(each, seed, _window_ms(each, settings)) for each in scenarios]
+        self.traffic = [_traffic(each, seed, settings) for each in scenarios]
 
     def __enter__(self) -> Self:
         settings = self._settings
-        inputs = {*settings.impression_topics, *settings.click_topics}
-        self._sender.ensure_topics(inputs, NEW_TOPIC_PARTITIONS)
+        self._sender.ensure_topics(settings.input_topics, NEW_TOPIC_PARTITIONS)
         declared = {t.scenario.experiment: t.scenario.declaration() for t in self.traffic}
         Admin.from_settings(settings).apply(declared)
         self._client = DecisionClient(
@@ -63,16 +65,37 @@ class Feed:
         yield time.monotonic() - started
 
     def _send(self, traffic: Traffic, events: Events, start_ms: int) -> None:
-        for topic, side in zip(self._topics, (~events["click"], events["click"]), strict=True):
-            own = events.compress(side)
+        for side, rows in ((IMPRESSIONS, ~events["click"]), (traffic.goal, events["click"])):
+            topic, own = self._settings.topics_of(side)[0], events.compress(rows)
             for first in range(0, len(own), ENCODED_AT_ONCE):
                 for batch in traffic.encode(own[first : first + ENCODED_AT_ONCE], start_ms):
                     self._sender.send(topic, batch)
 
 
-def _window_ms(scenario: Scenario, settings: Settings) -> int:
-    declared = declaration(scenario.experiment, scenario.declaration())
-    return declared.over(settings.rules.defaults).window_ms
+def _traffic(scenario: Scenario, seed: int, settings: Settings) -> Traffic:
+    config = scenario.config(settings.rules.defaults)
+    _require_fit(scenario, config, settings)
+    goal = settings.goals.get(config.goal)
+    reward_type = min(goal.types, default=config.goal) if goal else "click"
+    return Traffic(scenario, seed, config, reward_type)
+
+
+def _require_fit(scenario: Scenario, config: Config, settings: Settings) -> None:
+    """Refuse settings under which the worker would not count what is sent."""
+    if config.goal not in settings.sides or not settings.topics_of(config.goal):
+        raise UcbError(
+            f"the worker reads no topic for the scenario's goal, {config.goal!r}: give it one in "
+            "the worker's settings, or set another goal under the scenario's [declare]"
+        )
+    if settings.fields != Settings().fields or settings.fields_of(config.goal) != Side():
+        raise UcbError(
+            "simulated events have the default field names: remove [fields], and a goal's paths"
+        )
+    if config.per == "unit" and settings.default_experiment not in (None, scenario.experiment):
+        raise UcbError("the scenario's orders name no experiment: remove default_experiment")
+    if not set(config.segment_by) <= set(settings.segment_by):
+        wanted = json.dumps(config.segment_by, ensure_ascii=False)
+        raise UcbError(f"the scenario has attributes: give the worker segment_by = {wanted}")
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from pathlib import Path
 import msgspec
 from rich.console import Console
 
-from consumer import Settings, UcbError, load_settings
+from consumer import UcbError, load_settings
 from consumer.settings import values
 from producer_sim import display
 from producer_sim.feed import Feed
@@ -60,8 +60,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     scenario, duration_s, seed = read_traffic_arguments(args)
     settings = load_settings(args.config)
-    if settings.fields != Settings().fields:
-        raise UcbError("simulated events have the default field names: remove [fields]")
     if not args.force:
         require_loopback(server.rpartition(":")[0] for server in settings.bootstrap_servers)
     with closing(Sender(settings.bootstrap_servers, settings.kafka)) as sender:

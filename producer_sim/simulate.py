@@ -76,7 +76,7 @@ def _summary(policy: str, runs: list[Run]) -> dict[str, Any]:
         "policy": policy,
         "regret": float(np.mean(regrets)),
         "regret_p95": float(np.percentile(regrets, 95)),
-        "best_arm_share": float(selections[best].sum() / selections.sum()),
+        "best_arm_share": float(np.mean([run.best_share for run in runs])),
         "right_winners": right / len(runs),
         "wrong_winners": (len(winners) - right) / len(runs),
         "selections": selections.tolist(),

@@ -8,6 +8,7 @@ import pytest
 
 from consumer import UcbError
 from producer_sim.produce import require_loopback
+from producer_sim.scenario import SHIPPED
 from tests.support.producing import read
 from tests.support.workers import Worker, counts, environment
 
@@ -49,6 +50,26 @@ def test_traffic_follows_the_worker_which_counts_it_exactly(broker, name, tmp_pa
         assert min(sent["events"].values()) > 0
         malformed = sent["events"]["malformed"]
         worker.wait_until(lambda: len(read(broker.address, f"{name}.dead-letters")) == malformed)
+
+
+def test_orders_that_name_no_experiment_reach_their_goal_and_segment(broker, name, tmp_path):
+    text = SHIPPED["checkout"].read_text().replace("[declare]", '[declare]\ngoal = "revenue"')
+    (scenario := tmp_path / "shop.toml").write_text(text + "[attributes]\nos = {ios = 2, web = 1}")
+    command = [*SIM, "produce", scenario, "--json", "--duration", "2"]
+    goals = f'{{revenue = {{topics = ["{name}.impressions"], types = ["Paid"]}}}}'
+    for settings, lacking in [({}, "'revenue'"), ({"goals": goals}, 'segment_by = ["os"]')]:
+        variables = environment(broker.address, name, **settings)
+        refused = subprocess.run(command, env=variables, capture_output=True, text=True)
+        assert refused.returncode == 1 and lacking in refused.stderr
+    with Worker(broker.address, name, goals=goals, segment_by="os") as worker:
+        sent = json.loads(subprocess.check_output(command, env=worker.environment))
+        worker.wait_counts("shop", counts(sent))
+        rewards = pytest.approx({arm["arm"]: arm["reward"] for arm in sent["arms"]})
+        decision = worker.wait_decision(
+            "shop", lambda d: {arm["arm"]: arm["reward"] for arm in d["arms"]} == rewards
+        )
+    assert min(arm["clicks"] for arm in sent["arms"]) > 10
+    assert {segment["context"].get("os") for segment in decision["segments"]} >= {"ios", "web"}
 
 
 def test_without_a_worker_arms_are_served_evenly_and_names_stay_text(broker, name, tmp_path):

@@ -67,3 +67,16 @@ def test_simulate_ranks_the_policies(tmp_path, capsys):
     assert ours["regret"] < ucb1["regret"] < even["regret"]
     assert sum(ours["selections"]) == 20_000
     assert (tmp_path / "plot.png").stat().st_size > 10_000
+
+
+def test_simulate_finds_the_checkout_that_earns_most_and_not_the_one_with_most_orders(capsys):
+    options = "--seeds", 2, "--impressions", 60_000, "--policies", "kl-ucb,even", "--json"
+    ours, even = json.loads(printed(simulate, capsys, "checkout", *options))
+    assert ours["regret"] < even["regret"] / 2
+    assert ours["selections"][1] == max(ours["selections"])
+
+
+def test_simulate_serves_each_device_its_own_arm(capsys):
+    options = "--seeds", 1, "--impressions", 60_000, "--policies", "kl-ucb", "--json"
+    [ours] = json.loads(printed(simulate, capsys, "devices", *options))
+    assert ours["best_arm_share"] > 0.75  # one arm for all would give at most 0.6

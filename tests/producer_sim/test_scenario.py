@@ -35,6 +35,11 @@ def test_a_file_as_windows_saves_it(tmp_path):
         ("click_above = 3\n[arms]\na = 0.1", "needs ratings"),
         ("[declare]\nhold_out = 0.1\n[arms]\na = 0.1", "did you mean 'holdout'"),
         ("[declare]\nholdout = 5\n[arms]\na = 0.1", "holdout: must be a number"),
+        ("[attributes]\nos = ['ios']\n[arms]\na = 0.1", "a number for each value"),
+        ("[attributes]\nos.ios = 0\n[arms]\na = 0.1", "above 0"),
+        ("[arms]\na = { rate = 0.1, factors.os.ios = 2 }", "unknown attribute 'os'"),
+        ("[attributes]\nos.ios = 1\n[arms]\na = { rate = 1, factors.os.iOS = 2 }", "mean 'ios'"),
+        ("refunds = 0.1\n[arms]\na = { ratings = [1] }", "cannot go with ratings"),
         ("[arms]\na = 0,1", "not valid TOML"),
     ],
 )

@@ -13,8 +13,11 @@ SCENARIOS = [*map(load_scenario, SHIPPED), replace(load_scenario("film-genres"),
 @pytest.mark.parametrize("elapsed_ms", [0, 100_000])
 def test_rewards_average_to_the_stated_means(scenario, elapsed_ms):
     world = World(scenario, seed=1)
-    arms = world.serve(np.ones(len(world.arms)), 200_000)
-    clicks = world.respond(arms, elapsed_ms)
+    random = np.random.default_rng(1)
+    arms = random.integers(len(world.arms), size=200_000)
+    clicks = world.respond(
+        arms, elapsed_ms, random.choice(len(world.shares), len(arms), p=world.shares)
+    )
     rewards = np.bincount(clicks.impression, clicks.reward, len(arms))
     for arm, mean in enumerate(world.means(elapsed_ms)):
         own = rewards[arms == arm]
@@ -46,3 +49,10 @@ def test_the_people_do_not_depend_on_batch_sizes():
     parts = [world.respond(part, 0) for part in np.split(arms, [1, 4_000])]
     assert np.array_equal(np.concatenate([part.reward for part in parts]), whole.reward)
     assert np.array_equal(np.concatenate([part.delay_ms for part in parts]), whole.delay_ms)
+
+
+def test_factors_multiply_and_shares_weigh():
+    world = World(load_scenario("devices"))
+    segment = world.contexts.index({"device": "mobile", "country": "JP"})
+    assert world.shares[segment] == pytest.approx(0.6 * 0.2)
+    assert world.segment_means()[segment] == pytest.approx([0.05 * 0.6, 0.03 * 0.6 * 2.5, 0.018])

@@ -20,7 +20,7 @@ from tests.support.producing import create_topics
 ARMS = 10
 CLICK_RATE = 0.04
 REPEAT_RATE = 0.01
-EVENTS_PER_MS = 50
+HELD_MS = 35 * 60_000  # the default window and grace
 CHUNK_EVENTS = 125_000
 CODECS = {
     None: UNCOMPRESSED,
@@ -43,6 +43,7 @@ class Backlog:
     shape: str = "msgpack"  # a key of SHAPES
     codec: str | None = None
     batch_bytes: int = 128 << 10
+    events_per_ms: int = 50
 
     @property
     def name(self):
@@ -51,6 +52,11 @@ class Backlog:
     @property
     def topics(self):
         return f"{self.name}.impressions", f"{self.name}.clicks"
+
+    @property
+    def held(self):
+        """How many ids must be held at once."""
+        return min(self.events, self.events_per_ms * HELD_MS)
 
     def first(self, events):
         return replace(self, events=min(events, self.events))
@@ -64,12 +70,12 @@ class Backlog:
             return self.generate(sender.send)
 
     def generate(self, send):
-        start_ms = int(time.time() * 1000) - self.events // EVENTS_PER_MS
+        start_ms = int(time.time() * 1000) - self.events // self.events_per_ms
         random = np.random.default_rng(0)
         counts = np.zeros((self.experiments * ARMS, 2), np.int64)
         for done in range(0, self.events, CHUNK_EVENTS):
             size = min(CHUNK_EVENTS, self.events - done)
-            events, distinct = self.draw(random, size, start_ms + done // EVENTS_PER_MS)
+            events, distinct = self.draw(random, size, start_ms + done // self.events_per_ms)
             np.add.at(counts, (distinct["slot"], distinct["click"].astype(int)), 1)
             for topic, batch, partition in self.batches(events, random):
                 send(topic, batch, partition)
@@ -91,7 +97,7 @@ class Backlog:
 
     def draw(self, random, size, start_ms):
         """Events in time order, and the same without repeats. Each click has its impression."""
-        span_ms = max(1, size // EVENTS_PER_MS)
+        span_ms = max(1, size // self.events_per_ms)
         repeats = round(size * REPEAT_RATE)
         impressions = np.zeros(round((size - repeats) / (1 + CLICK_RATE)), EVENT)
         impressions["id"] = random.integers(2**64, size=(len(impressions), 2), dtype=np.uint64)

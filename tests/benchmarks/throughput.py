@@ -17,6 +17,10 @@ from tests.benchmarks.rig import markdown, open_rig, say
 CONTENDERS = ("ours", "streams", "quix", "confluent-kafka", "kafka-python", "fetch")
 STREAMS_SETUPS = {f"{s}:{threads}": (s, threads) for s in STREAMS_STORES for threads in (1, 2)}
 QUIX_EVENTS = 1_000_000
+TRIAL_EVENTS = 5_000_000  # the second thread pays only once the JVM has done its compiling
+EVENTS_PER_MS = 4  # so that the backlog spans an hour, and ids expire in the default window
+# A drain is over in seconds, so on the default interval it would include no snapshot.
+OURS = Ours(settings={"snapshot_interval": "2s"})
 
 # So that both of Kafka Streams' threads are in its group before work is handed out.
 GROUP_DELAY_MS = 1_000
@@ -27,7 +31,7 @@ def arguments():
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--contenders", nargs="+", choices=CONTENDERS, default=CONTENDERS)
-    parser.add_argument("--events", type=int, default=5_000_000)
+    parser.add_argument("--events", type=int, default=15_000_000)
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--streams", choices=STREAMS_SETUPS, help="use this, and skip the trial")
     parser.add_argument("--data-dir", type=Path, help="keeps the broker's data for the next run")
@@ -43,7 +47,7 @@ def timed(rig, contender, backlog, label):
 
 
 def best_streams(rig, backlog):
-    """On the whole backlog: the second thread pays only once the JVM has done its compiling."""
+    backlog = backlog.first(TRIAL_EVENTS)
     setups = [Streams(*setup) for setup in STREAMS_SETUPS.values()]
     return max(setups, key=lambda streams: timed(rig, streams, backlog, "trial").rate)
 
@@ -52,8 +56,8 @@ def entrant(name, rig, backlog, streams_setup):
     """The contender, and the backlog that it gets."""
     match name:
         case "ours":
-            timed(rig, Ours(), backlog, "unmeasured, to compile the kernels")
-            return Ours(), backlog
+            timed(rig, OURS, backlog, "unmeasured, to compile the kernels")
+            return OURS, backlog
         case "streams" if streams_setup:
             return Streams(*STREAMS_SETUPS[streams_setup]), backlog
         case "streams":
@@ -90,7 +94,7 @@ def table(results):
 
 def main():
     args = arguments()
-    backlog = Backlog(args.events)
+    backlog = Backlog(args.events, events_per_ms=EVENTS_PER_MS)
     with open_rig(args.data_dir, GROUP_DELAY_MS) as rig:
         entrants = [entrant(name, rig, backlog, args.streams) for name in args.contenders]
         results = {contender.title: [] for contender, _ in entrants}

@@ -33,7 +33,7 @@ public class Streams {
     static final byte SHOWN = 0, EARLY = 1, CLICKED = 2;
     static final int HELD_BYTES = 9; // the kind and the time; an impression's arm follows
 
-    /** Arguments: store, threads, events, address, impressions, clicks, name, folder. */
+    /** Arguments: store, threads, ids for each task, address, impressions, clicks, name, folder. */
     public static void main(String[] args) {
         var ids = switch (args[0]) {
             case "in-memory" -> Stores.inMemoryKeyValueStore("ids");

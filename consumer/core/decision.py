@@ -1,6 +1,7 @@
 """What the worker publishes about an experiment."""
 
 from collections.abc import Container
+from heapq import nlargest
 from operator import mul
 from typing import Literal
 
@@ -89,6 +90,22 @@ class Decision(Struct, frozen=True, omit_defaults=True, gc=False):
     segments: tuple[Segment, ...] | None = None  # the first that matches a request serves it
     started_ms: int | None = None  # the time of its first impression
     settings: Declaration | None = None  # what was declared, other than the arms
+
+
+def largest_segments(decision: Decision, count: int) -> list[Segment]:
+    """Of those that have had impressions."""
+    seen = [segment for segment in decision.segments or () if any(segment.impressions)]
+    return nlargest(count, seen, key=lambda segment: sum(segment.impressions))
+
+
+def segment_name(segment: Segment) -> str:
+    """Like `device=mobile, country=FR`. No two segments have the same."""
+
+    def spelt(text: str) -> str:
+        return repr(text) if set(text) & set(",='\"") else text
+
+    named = (f"{spelt(attribute)}={spelt(value)}" for attribute, value in segment.context.items())
+    return ", ".join(named) or "no attributes"
 
 
 def served_shares(decision: Decision) -> list[float]:

@@ -19,6 +19,7 @@ MAX_FIELD_BYTES = 8 << 10  # of any text that is read from an event
 MAX_TIME_MS = 4_102_444_800_000  # the year 2100
 MAX_WINDOW_MS = 366 * 86_400_000
 MAX_METRIC_ARMS = 20_000  # per worker
+MAX_METRIC_SEGMENTS = 16  # per experiment
 
 # Per experiment.
 MAX_SEGMENTS = 256

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from consumer.core.decision import ArmDecision, Decision
+from consumer.core.decision import ArmDecision, Decision, Segment
 from consumer.monitor.view import ShardView, View
 
 # Exported from zero: Prometheus sees no increase in a series that is born above it.
@@ -36,6 +36,7 @@ class Scrape(NamedTuple):
     view: View
     decisions: Sequence[Decision]  # those within the limit on arms
     arms: Sequence[tuple[Labels, ArmDecision]]  # theirs
+    segments: Sequence[tuple[Labels, Decision, Segment]]  # the largest of theirs
     left_out: Sequence[Decision]
 
 
@@ -75,6 +76,15 @@ def _watched(name: str, field: str, help: str) -> Metric:
     return Metric(name, ("experiment", "arm", "goal"), series, help)
 
 
+def _segment(name: str, read: Callable[[Segment, int], float | None], help: str) -> Metric:
+    def series(scrape: Scrape) -> Series:
+        for labels, decision, segment in scrape.segments:
+            for place, arm in enumerate(decision.arms):
+                yield labels | {"arm": arm.arm}, read(segment, place)
+
+    return Metric(name, ("experiment", "segment", "arm"), series, help)
+
+
 def _experiment(name: str, read: Callable[[Decision], float | None], help: str) -> Metric:
     def series(scrape: Scrape) -> Series:
         return (({"experiment": each.experiment}, read(each)) for each in scrape.decisions)
@@ -109,6 +119,14 @@ def _winners(scrape: Scrape) -> Series:
     for each in scrape.decisions:
         if each.winner is not None:
             yield {"experiment": each.experiment, "arm": each.winner}, 1
+
+
+def _segment_count(decision: Decision) -> int | None:
+    return sum(any(each.impressions) for each in decision.segments) if decision.segments else None
+
+
+def _segment_mean(segment: Segment, arm: int) -> float | None:
+    return segment.reward[arm] / segment.impressions[arm] if segment.impressions[arm] else None
 
 
 def _drops(scrape: Scrape) -> Series:
@@ -176,6 +194,13 @@ CATALOGUE = (
     _watched("ucb_watched_upper_bound", "upper", "Upper end of the interval around that mean."),
     Metric("ucb_experiment_dropped_events", ("experiment", "reason"), _own_drops,
            "The experiment's own drops. It falls when an event that was given up joins after all."),
+
+    _experiment("ucb_segments", _segment_count, "Segments that have had impressions."),
+    _segment("ucb_segment_impressions", lambda s, arm: s.impressions[arm],
+             "The arm's impressions in the segment."),
+    _segment("ucb_segment_mean_reward", _segment_mean, "Its reward per impression there."),
+    _segment("ucb_segment_weight", lambda s, arm: s.weights[arm],
+             "Share of the segment's traffic that it should get."),
 
     Metric("ucb_events_dropped_total", ("shard", "reason"), _drops,
            "Events that were not counted."),

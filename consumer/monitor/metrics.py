@@ -1,13 +1,13 @@
 """The catalogue as Prometheus reads it. Values are read at each scrape, never pushed."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import prometheus_client
 from prometheus_client.samples import Sample
 
 from consumer.core import limits
-from consumer.core.decision import Decision
-from consumer.monitor.catalogue import CATALOGUE, Scrape
+from consumer.core.decision import Decision, Segment, largest_segments, segment_name
+from consumer.monitor.catalogue import CATALOGUE, Labels, Scrape
 from consumer.monitor.view import Watched
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -53,7 +53,21 @@ class Metrics:
             for decision in owned[:fitting]
             for arm in decision.arms
         ]
-        return Scrape(self._worker.view(), owned[:fitting], arms, left_out=owned[fitting:])
+        segments = list(_segments(owned[:fitting], room))
+        return Scrape(self._worker.view(), owned[:fitting], arms, segments, owned[fitting:])
+
+
+def _segments(
+    decisions: Sequence[Decision], room: int
+) -> Iterator[tuple[Labels, Decision, Segment]]:
+    """They get only the room that whole arms have left."""
+    for decision in decisions:
+        if decision.segments and room >= len(decision.arms):
+            count = min(limits.MAX_METRIC_SEGMENTS, room // len(decision.arms))
+            for segment in largest_segments(decision, count):
+                room -= len(decision.arms)
+                labels = {"experiment": decision.experiment, "segment": segment_name(segment)}
+                yield labels, decision, segment
 
 
 def _never_dipping(before: float, now: float) -> float:

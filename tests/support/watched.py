@@ -101,6 +101,8 @@ def busy_worker():
     banner = decision("banner", winner="arm-0001", holdout=0.05, lift=Lift(0.41, 0.2, 0.66))
     revenue = (WatchedArm(4, 80.0, 0.08, 0.03, 0.2),) * 2
     banner = structs.replace(banner, watched={"revenue": revenue}, dropped={"late_click": 2})
+    phones = Segment({"device": "phone"}, "arm-0001", (10, 30), (1, 2), (0.3, 0.7))
+    banner = structs.replace(banner, segments=(phones,))
     gain = Gain(0.1, -0.05, 0.3)
     awkward = (decision(name, [arm(name, gain=gain)]) for name in AWKWARD_NAMES)
     return FakeWorker(banner, *awkward, view=View(shards={0: shard}, lag={("clicks", 0): 7}))

@@ -4,12 +4,22 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
 from consumer.cli.terminal import printable, table
-from consumer.core.decision import ArmDecision, Decision, Gain, Lift, WatchedArm
+from consumer.core.decision import (
+    ArmDecision,
+    Decision,
+    Gain,
+    Lift,
+    WatchedArm,
+    largest_segments,
+    segment_name,
+)
 from consumer.core.experiment import CLICKS, Declaration
+from consumer.core.limits import MAX_SEGMENTS
 from consumer.core.verdict import verdict
 from consumer.settings.experiments import table_of
 
 _INDENT = "  "
+_SEGMENTS_SHOWN = 20
 _LONGEST_ARM = 40  # in the list, where one long headline would push every line apart
 
 
@@ -67,12 +77,19 @@ def _watched(decision: Decision, goal: str, results: Sequence[WatchedArm]) -> st
 
 
 def _segments(decision: Decision) -> Iterator[str]:
-    rows = [["segment", "impressions", "best"]]
-    for segment in decision.segments or ():
-        context = ", ".join(f"{key}={value}" for key, value in segment.context.items())
-        rows.append([context, f"{sum(segment.impressions):,}", segment.best_arm])
-    if decision.segments:
-        yield table(rows, "<><", _INDENT)
+    """Each with the arm that has most weight there, or after the end, with the kept arm."""
+    segments = largest_segments(decision, MAX_SEGMENTS)
+    counted = "units" if decision.per == "unit" else "impressions"
+    rows = [["segment", counted, "mean", "favours", "weight"]]
+    for segment in segments[:_SEGMENTS_SHOWN]:
+        size, weight = sum(segment.impressions), max(segment.weights)
+        totals = f"{size:,}", f"{sum(segment.reward) / size:#.4g}"
+        favourite = decision.arms[segment.weights.index(weight)].arm
+        rows.append([segment_name(segment), *totals, favourite, f"{weight:.1%}"])
+    if segments:
+        yield table(rows, "<>><>", _INDENT)
+    if smaller := segments[_SEGMENTS_SHOWN:]:
+        yield f"{_INDENT}Smaller segments, which --json lists: {len(smaller):,}."
 
 
 def _notes(decision: Decision) -> Iterator[str]:
@@ -94,6 +111,11 @@ def _notes(decision: Decision) -> Iterator[str]:
         yield f"Outlying rewards, capped in estimates and whole in totals: {capped:,}."
     if switched := dropped.pop("switched_arm", 0):
         yield f"Units that were shown a second arm: {switched:,}."
+    if merged := dropped.pop("too_many_segments", 0):
+        yield (
+            f"Impressions counted in a coarser segment, since there are too many: {merged:,}. "
+            "Take an attribute with very many values out of segment_by."
+        )
     if dropped:
         yield f"Dropped: {', '.join(f'{count:,} {reason}' for reason, count in dropped.items())}."
     yield verdict(decision)

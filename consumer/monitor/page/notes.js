@@ -7,6 +7,7 @@ const DROPS = {
   evicted: "ids let go at max_pending, so their rewards may be missing",
   capped: "outlying rewards, capped in estimates and whole in totals",
   switched_arm: "units shown a second arm; pass the previous arm when choosing",
+  too_many_segments: "impressions counted in a coarser segment; take an attribute with very many values out of segment_by",
 };
 
 export function showNotes(decision) {

@@ -4,7 +4,8 @@ import json
 import msgspec
 from msgspec import structs
 
-from consumer.core.decision import Gain, Lift, WatchedArm
+from consumer.cli.status.text import in_full
+from consumer.core.decision import Gain, Lift, Segment, WatchedArm
 from consumer.core.experiment import HOUR_MS, Declaration
 from tests.support.publishing import Publisher
 from tests.support.watched import arm, decision
@@ -93,3 +94,23 @@ def test_csv_has_a_row_for_each_arm_and_keeps_names_as_text(ucb, broker, name):
         *("'=cmd", "2024-01-01 12:00:00", "-0.1", "120.5")
     ]
     assert (other["impressions"], other["'=goal_reward"]) == ("997", "")
+
+
+def test_the_largest_segments_are_shown_with_what_they_favour():
+    segments = (
+        *(Segment({"user": str(n)}, "a", (n, 0), (0, 0), (0.5, 0.5)) for n in range(22)),
+        Segment({"device": "tv\n", "country": "FR"}, "a", (200, 1800), (2, 98), (0.1, 0.9)),
+        Segment({}, "a", (100, 0), (1, 0), (0.6, 0.4)),
+    )
+    dropped = {"too_many_segments": 1200}
+    text = in_full(decision("e", [arm("a"), arm("b")], segments=segments, dropped=dropped), 0)
+    lines = [" ".join(line.split()) for line in text.splitlines()]
+    assert lines[4:8] == [
+        "segment impressions mean favours weight",
+        "device=tv\\n, country=FR 2,000 0.05000 b 90.0%",
+        "no attributes 100 0.01000 a 60.0%",
+        "user=21 21 0.000 a 50.0%",
+    ]
+    assert lines[25] == "Smaller segments, which --json lists: 3."
+    assert "coarser segment, since there are too many: 1,200." in text
+    assert "Dropped" not in text

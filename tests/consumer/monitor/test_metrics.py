@@ -4,6 +4,7 @@ from pathlib import Path
 from prometheus_client.parser import text_string_to_metric_families
 
 from consumer.core import limits
+from consumer.core.decision import Segment
 from consumer.monitor.catalogue import CATALOGUE, DROP_REASONS
 from consumer.monitor.metrics import Metrics
 from consumer.monitor.view import ShardView, View
@@ -58,6 +59,29 @@ def test_only_whole_experiments_are_exported_in_order_up_to_the_limit(monkeypatc
         samples = scrape(FakeWorker(*map(decision, "abc", sizes)))
         assert "".join(values(samples, "ucb_weight", "experiment")) == exported
         assert values(samples, "ucb_unexported_arms") == {None: left_out}
+
+
+def test_the_largest_segments_get_the_room_that_arms_leave(monkeypatch):
+    segments = tuple(
+        Segment({"user": str(n)}, "a", (n, 0), (n / 4, 0), (0.75, 0.25)) for n in range(100)
+    )
+    worker = FakeWorker(decision("a", [arm("a"), arm("b")], segments=segments), decision("b", 3))
+    samples = scrape(worker)
+    assert values(samples, "ucb_segments", "experiment") == {"a": 99}
+    assert values(samples, "ucb_segment_weight", "arm") == {"a": 0.75, "b": 0.25}
+    means = values(samples, "ucb_segment_mean_reward", "segment")
+    assert means == {f"user={n}": 0.25 for n in range(84, 100)}
+    monkeypatch.setattr(limits, "MAX_METRIC_ARMS", 10)
+    samples = scrape(worker)
+    assert list(values(samples, "ucb_segment_impressions", "segment")) == ["user=99", "user=98"]
+    assert values(samples, "ucb_unexported_arms") == {None: 0}
+
+
+def test_no_value_gives_two_segments_one_label():
+    contexts = [{}, {"a": "x", "b": "y"}, {"a": "x, b=y"}, {"a": "'x, b=y'"}, {"a=x, b": "y"}]
+    segments = tuple(Segment(context, "a", (1,), (0,), (1,)) for context in contexts)
+    samples = scrape(FakeWorker(decision("e", [arm("a")], segments=segments)))
+    assert len(values(samples, "ucb_segment_weight", "segment")) == len(contexts)
 
 
 def test_a_restoring_shard_shows_its_progress_but_not_its_partial_totals():

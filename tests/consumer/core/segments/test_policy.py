@@ -45,6 +45,34 @@ def test_min_weight_holds_in_every_segment_and_a_removed_arm_gets_nothing():
     assert (policy.weights()[:, 0] == 0).all()
 
 
+def test_a_paused_arm_gets_nothing_in_any_segment_until_it_is_resumed():
+    policy = trained(two_devices(OPPOSED), 20_000)
+    before = policy.weights()
+    policy.engine.pause("e", policy.arms[0])
+    assert policy.weights().tolist() == [[0, 1], [0, 1]]
+    assert {each.best_arm for each in policy.decide().segments} == {policy.arms[1]}
+    policy.engine.resume("e", policy.arms[0])
+    assert (policy.weights() == before).all()
+
+
+def test_users_orders_reach_the_segment_of_their_first_visit():
+    rng, engine = np.random.default_rng(0), Engine(per="unit", goal="revenue")
+    engine.declare("e", ["a", "b"], segment_by=["device"], watch=["clicks"])
+    users = np.arange(20_000)
+    devices, arms = rng.integers(2, size=(2, len(users)))
+    for time_ms, device in enumerate([devices, 1 - devices]):
+        names, times_ms = np.array(["a", "b"])[arms], np.full(len(users), time_ms)
+        engine.impressions("e", names, times_ms=times_ms, units=users, context={"device": device})
+    buyers = users[rng.random(len(users)) < OPPOSED[devices, arms]]
+    engine.clicks(None, units=buyers, rewards=np.full(len(buyers), 25.0), goal="revenue")
+    segments = {each.context["device"]: each for each in engine.decide("e").segments}
+    for device in range(2):
+        segment = segments[str(device)]
+        assert sum(segment.impressions) == (devices == device).sum()
+        assert sum(segment.reward) == 25 * (devices[buyers] == device).sum()
+        assert segment.weights[device] > 0.9
+
+
 def test_segments_that_agree_are_served_alike():
     world = Kind().draw(3)
     policy = trained(world, 60_000)

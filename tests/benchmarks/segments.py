@@ -152,7 +152,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", choices=list(PARTS), help="by default all")
     parser.add_argument("--worlds", type=int, default=20, help="of each kind")
-    parser.add_argument("--peer-worlds", type=int, default=8, help="of each kind, for `peers`")
+    parser.add_argument("--peer-worlds", type=int, default=6, help="of each kind, for `peers`")
     parser.add_argument("--runs", type=int, default=200, help="of each case, for `winners`")
     args = parser.parse_args()
     for part in args.parts or PARTS:

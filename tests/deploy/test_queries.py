@@ -32,6 +32,10 @@ malformed = 0.01
 holdout = 0.2
 min_weight = 0.1
 window = "2s"
+watch = ["signups"]
+
+[attributes]
+device = { mobile = 0.6, desktop = 0.4 }
 
 [arms]
 red = 0.05
@@ -83,7 +87,8 @@ def prometheus(broker, tmp_path_factory, request):
     folder = tmp_path_factory.mktemp("prometheus")
     (folder / "banner.toml").write_text(SCENARIO)
     create_inputs(broker.address, NAME)
-    with Worker(broker.address, NAME, grace="1s") as worker:
+    goals = f'{{signups = {{topics = ["{NAME}.clicks"], types = ["signup"]}}}}'
+    with Worker(broker.address, NAME, grace="1s", segment_by="device", goals=goals) as worker:
         prometheus = Prometheus(worker, folder)
         request.addfinalizer(prometheus.child.kill)
         worker.wait_ready()

@@ -4,12 +4,15 @@ import logging
 import time
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
+from pathlib import Path
 from typing import Any, Self
 
 from consumer.admin.changes import Change, change
 from consumer.admin.states import COMMAND_KEY, check_room, current_standings
 from consumer.core.commands import Standing, after
 from consumer.core.decision import Decision
+from consumer.core.experiment import Declaration
+from consumer.core.portable import Outcome
 from consumer.core.records import Command, Declare, Delete, End, Pause
 from consumer.errors import InputError
 from consumer.kafka.cluster import KafkaCluster
@@ -24,6 +27,8 @@ from consumer.stored.journal import encode
 from consumer.topics import Layout, shard_of
 
 log = logging.getLogger(__name__)
+
+_BYTES_IN_FLIGHT = 4 << 20  # more could time out while they wait to be sent
 
 Names = str | int | Iterable[str | int]
 
@@ -115,7 +120,7 @@ class Admin:
         names = _names(experiment)
         with self._connected() as cluster:
             journal, _ = self._find(cluster, names)
-            before_ms = time.time_ns() // 1_000_000 + 1
+            before_ms = _now_ms() + 1
             self._record(cluster, journal, [Delete(name, before_ms) for name in names])
 
     def declarations(self, experiment: Names = ()) -> dict[str, dict[str, Any]]:
@@ -134,6 +139,47 @@ class Admin:
         with self._connected() as cluster:
             self._existing(cluster, self._layout.decisions)
             return read_decisions(cluster, self._layout.decisions)
+
+    def export_to(self, path: Path | str, experiment: Names = ()) -> list[str]:
+        """Save declarations, endings and counts, by default of all. Returns the names saved."""
+        from consumer.admin.transfer.exporting import take_export
+        from consumer.admin.transfer.file import write_export
+
+        with self._connected() as cluster:
+            journal = self._existing(cluster, self._layout.journal)
+            export = take_export(cluster, self._layout, journal, _names(experiment))
+        write_export(export, Path(path))
+        return sorted(name for name, each in export.experiments.items() if each.portable.arms)
+
+    def import_from(
+        self,
+        path: Path | str,
+        experiment: Names = (),
+        *,
+        recount: bool = False,
+        dry_run: bool = False,
+    ) -> list[Outcome]:
+        """Add a file's experiments, by default all. If one is refused, none is recorded.
+
+        Counts that are here already are passed over. With `recount`, only ended ones bring any.
+        """
+        from consumer.admin.transfer.file import read_export
+        from consumer.admin.transfer.importing import for_recount, only, plan_import
+
+        export = only(read_export(Path(path)), _names(experiment))
+        export = for_recount(export) if recount else export
+        with self._connected() as cluster:
+            journal = cluster.topics([self._layout.journal]).get(self._layout.journal)
+            with values.about(path):
+                for name, (portable, *_) in export.experiments.items():
+                    if not portable.ended:
+                        self._check_defined(name, portable.declaration, portable.goal)
+                plan = plan_import(cluster, self._settings, journal, export, _now_ms())
+            if not dry_run:
+                if journal is None:
+                    self._create_topics(cluster)
+                self._write(cluster, plan.records)
+        return [each for each in plan.outcomes if export.experiments[each.experiment].portable.arms]
 
     def reset(self) -> list[str]:
         """With the workers stopped, delete their topics and offsets. Returns the topics deleted."""
@@ -169,13 +215,21 @@ class Admin:
         before = known.get(name) or Standing()
         if before.ended:
             return Change(name, "ended")
+        self._check_defined(name, declared)
         with values.about(f"experiment {name!r}"):
-            if self._has_workers_settings:
-                goals = filter(None, [declared.goal, *(declared.watch or ())])
-                _check_defined("goal", goals, self._settings.sides[1:])
-                _check_defined("attribute", declared.segment_by or (), self._settings.segment_by)
             known[name] = after(before, command)
         return change(name, before, known[name])
+
+    def _check_defined(
+        self, name: str, declaration: Declaration | None, goal: str | None = None
+    ) -> None:
+        if not self._has_workers_settings:
+            return
+        declared = declaration or Declaration()
+        goals = filter(None, [goal, declared.goal, *(declared.watch or ())])
+        with values.about(f"experiment {name!r}"):
+            _check_among("goal", goals, self._settings.sides[1:])
+            _check_among("attribute", declared.segment_by or (), self._settings.segment_by)
 
     def _command(self, commands: Sequence[End | Pause]) -> dict[str, Standing]:
         """Record all of them or none, and say how they leave their experiments."""
@@ -197,20 +251,28 @@ class Admin:
         return journal, known
 
     def _record(self, cluster: Cluster, journal: Topic, commands: Iterable[Command]) -> None:
+        records = ((shard_of(c.experiment, journal.partitions), encode(c)) for c in commands)
+        self._write(cluster, records)
+
+    def _write(self, cluster: Cluster, records: Iterable[tuple[int, bytes]]) -> None:
+        """Each is given after its shard."""
         with closing(cluster.writer()) as writer:
-            receipts = [
-                writer.send(
-                    Partition(self._layout.journal, shard_of(c.experiment, journal.partitions)),
-                    encode(c),
-                    COMMAND_KEY,
-                )
-                for c in commands
-            ]
+            receipts, size = [], 0
+            for shard, record in records:
+                partition = Partition(self._layout.journal, shard)
+                receipts.append(writer.send(partition, record, COMMAND_KEY))
+                if (size := size + len(record)) > _BYTES_IN_FLIGHT:
+                    size = 0
+                    receipts[-1].offset()
             for receipt in receipts:
                 receipt.offset()
 
 
-def _check_defined(kind: str, names: Iterable[str], defined: Collection[str]) -> None:
+def _now_ms() -> int:
+    return time.time_ns() // 1_000_000
+
+
+def _check_among(kind: str, names: Iterable[str], defined: Collection[str]) -> None:
     for name in names:
         if name not in defined:
             error = values.unknown(kind, name, defined)

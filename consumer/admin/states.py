@@ -6,12 +6,14 @@ from contextlib import closing, suppress
 
 from consumer.core import limits
 from consumer.core.commands import Standing, after, standing_of
+from consumer.core.portable import Portable
 from consumer.core.records import Command, Declare, Delete
 from consumer.errors import InputError
 from consumer.kafka.port import Cluster, Partition, Record, Topic
 from consumer.kafka.scan import read_tails
 from consumer.serving.feed import read_decisions
-from consumer.stored.journal import decode
+from consumer.stored.journal import PackedImport, decode
+from consumer.stored.schema import converted
 from consumer.topics import Layout, shard_of
 
 COMMAND_KEY = b"admin"  # tells commands from blocks of events without decoding those
@@ -32,18 +34,25 @@ def current_standings(
     known = {name: standing_of(decision) for name, decision in decisions.items()}
     versions = {name: each.version for name, each in decisions.items() if each.epoch == journal.id}
     for record in recent:
-        command = decode(record.value)
-        if isinstance(command, Command) and record.offset > versions.get(command.experiment, -1):
-            with suppress(InputError):
-                _follow(known, command)
+        for command in _commands_in(record):
+            if record.offset > versions.get(command.experiment, -1):
+                with suppress(InputError):
+                    _follow(known, command)
     return known
 
 
-def _follow(known: dict[str, Standing], command: Command) -> None:
+def _commands_in(record: Record) -> list[Command | Portable]:
+    decoded = decode(record.value)
+    if isinstance(decoded, PackedImport):
+        return [converted(each, Portable) for each, _ in decoded.experiments if each.arms]
+    return [decoded] if isinstance(decoded, Command) else []
+
+
+def _follow(known: dict[str, Standing], command: Command | Portable) -> None:
     name = command.experiment
     if isinstance(command, Delete):
         known.pop(name, None)
-    elif name in known or isinstance(command, Declare):
+    elif name in known or isinstance(command, Declare | Portable):
         known[name] = after(known.get(name) or Standing(), command)
 
 

@@ -7,6 +7,7 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from keyword import iskeyword
 from pathlib import Path
 
 from consumer.cli import signals
@@ -50,7 +51,7 @@ def parser() -> argparse.ArgumentParser:
 
     def add(name: str, module: str, summary: str) -> argparse.ArgumentParser:
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
-        command.set_defaults(handler=f"{module}.{name}")
+        command.set_defaults(handler=f"{module}.{name}{'_' * iskeyword(name)}")
         command.add_argument(
             "--config", type=Path, metavar="FILE", default=argparse.SUPPRESS, help=config_help
         )
@@ -90,6 +91,16 @@ def parser() -> argparse.ArgumentParser:
 
     delete = add("delete", "manage", "remove experiments' counts and their decisions")
     delete.add_argument("names", nargs="+", metavar="NAME")
+
+    export = add("export", "transfer", "save declarations, endings and counts to a file")
+    export.add_argument("file", type=Path, metavar="FILE", help="JSON; it is replaced")
+    export.add_argument("names", nargs="*", metavar="NAME", help="(default: all)")
+
+    import_ = add("import", "transfer", "add the experiments and counts of a file, once")
+    import_.add_argument("file", type=Path, metavar="FILE", help="JSON, as `export` writes it")
+    import_.add_argument("names", nargs="*", metavar="NAME", help="(default: all)")
+    import_.add_argument("--recount", action="store_true", help="leave running counts out")
+    import_.add_argument("--dry-run", action="store_true", help="only print what would be added")
 
     reset = add("reset", "manage", "delete the workers' topics and offsets, to count afresh")
     reset.add_argument("--yes", action="store_true", help="do it; otherwise only say what goes")

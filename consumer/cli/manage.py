@@ -71,9 +71,9 @@ def reset(settings: Settings, arguments: Namespace) -> None:
     if not arguments.yes:
         raise InputError(
             f"this deletes {topics} at {settings.bootstrap_servers[0]}, with every count and "
-            "declaration in them; add --yes to go on"
+            "declaration in them; save those with `ucb export`, and add --yes to go on"
         )
     if deleted := ", ".join(Admin.from_settings(settings).reset()):
-        print(f"Deleted {deleted} and the workers' offsets. Apply your experiments again.")
+        print(f"Deleted {deleted} and the workers' offsets. Import or apply your experiments.")
     else:
         print(f"There are no topics of workers named {settings.name} to delete.")

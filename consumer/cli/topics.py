@@ -19,7 +19,7 @@ class Acl(TypedDict):
 _ROLES = {
     "worker": "ucb run",
     "client": "DecisionClient and ucb status",
-    "admin": "Admin, and ucb apply, end and delete",
+    "admin": "Admin, and the commands that change, export or import experiments",
     "check": "ucb check",
     "create": "in addition, for a worker or admin to create the topics itself",
     "reset": "ucb reset",
@@ -64,7 +64,7 @@ def least_acls(settings: Settings) -> dict[str, list[Acl]]:
         ],
         "client": on("topic", [layout.decisions], "Read"),
         "admin": on("topic", [layout.journal], "Read Write")
-        + on("topic", [layout.decisions], "Read"),
+        + on("topic", [layout.decisions, layout.snapshots], "Read"),
         "check": on("topic", inputs, "Read DescribeConfigs"),
         "create": on("topic", layout.topics, "Create Describe"),
         "reset": on("topic", layout.topics, "Delete") + on("group", layout.groups, "Delete"),

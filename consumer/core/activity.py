@@ -1,5 +1,7 @@
 """When each experiment started, when it and its arms were last seen, and which are in play."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -48,6 +50,19 @@ class Activity:
     def close_experiment(self, number: int, slots: list[int]) -> None:
         self.experiments[number] = 0
         self.arms[slots] = NO_EXPERIMENT, 0, 0, False
+
+    def is_blank(self, number: int) -> bool:
+        """Whether it has no counts at all."""
+        return not (self.experiments["last_ms"][number] or self.experiments["impressions"][number])
+
+    def add_totals(
+        self, number: int, slots: NDArray[np.int64], impressions: Sequence[int], time_ms: int
+    ) -> None:
+        """Their arms are in play as if they had been shown at `time_ms`."""
+        experiment = self.experiments[number]
+        experiment["impressions"] += sum(impressions)
+        experiment["last_ms"] = experiment["last_ms"] or time_ms
+        self.arms[slots] = number, experiment["last_ms"], experiment["impressions"], True
 
     def in_time(
         self, rows: Table, scopes: Table, grace_ms: int, front_ms: int

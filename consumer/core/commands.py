@@ -7,8 +7,10 @@ again when it reads the command, since another may have come between, and passes
 from msgspec import Struct, structs
 
 from consumer.core.decision import Decision
-from consumer.core.experiment import Declaration, Per
+from consumer.core.experiment import CLICKS, Declaration, Per
 from consumer.core.hints import unknown
+from consumer.core.limits import MAX_ARMS
+from consumer.core.portable import Portable
 from consumer.core.records import Declare, End, Pause
 from consumer.errors import InputError
 
@@ -54,8 +56,10 @@ def declaration_of(decision: Decision) -> Declaration | None:
     return structs.replace(decision.settings or Declaration(), arms=tuple(listed))
 
 
-def after(standing: Standing, command: Declare | End | Pause) -> Standing:
-    """Raises `InputError` if the command is refused."""
+def after(standing: Standing, command: Declare | End | Pause | Portable) -> Standing:
+    """Raises `InputError` if the command, or the import of the experiment, is refused."""
+    if isinstance(command, Portable):
+        return _imported(standing, command)
     if isinstance(command, Declare):
         return _declared(standing, command.declaration)
     if command.arm is not None and command.arm not in standing.arms:
@@ -80,6 +84,43 @@ def _declared(standing: Standing, declaration: Declaration) -> Standing:
     goals = dict.fromkeys([declaration.goal or standing.goals[0], *(declaration.watch or ())])
     arms = standing.arms.union(declaration.arms)
     return Standing(arms, declaration, paused, per=standing.per, goals=tuple(goals))
+
+
+def _imported(standing: Standing, portable: Portable) -> Standing:
+    """An import only adds. It discards no counts, and replaces no declaration and no ending."""
+    if standing.ended or not portable.arms:
+        return standing
+    ending = End(portable.experiment, portable.ended)
+    if portable.is_final:
+        if standing.per:
+            raise InputError("it has ended in the file, but is counting here; end or delete it")
+        arms, paused = frozenset(portable.arms), frozenset(portable.paused)
+        return after(Standing(arms, portable.declaration, paused), ending)
+    if portable.declaration and not standing.declaration:
+        before, standing = standing, _declared(standing, portable.declaration)
+        if not set(standing.goals).issuperset(before.goals):
+            raise InputError("its declaration would discard the counts that it has here")
+    if portable.totals:
+        standing = _counted(standing, portable)
+    arms = standing.arms.union(portable.arms)
+    if len(arms) > max(MAX_ARMS, len(standing.arms), len(portable.arms)):
+        raise InputError(f"with those that it has here, it would have over {MAX_ARMS:,} arms")
+    standing = structs.replace(standing, arms=arms)
+    for arm in standing.listed.intersection(portable.paused):
+        standing = _paused(standing, arm)
+    return after(standing, ending) if portable.ended else standing
+
+
+def _counted(standing: Standing, portable: Portable) -> Standing:
+    declared = standing.declaration or Declaration()
+    per = standing.per or declared.per or portable.per or "impression"
+    if portable.per not in (None, per):
+        raise InputError(f"its counts are per {portable.per}, but here it counts per {per}")
+    goals = standing.goals or (declared.goal or portable.goal or CLICKS, *(declared.watch or ()))
+    for goal in filter(None, [portable.goal, *portable.watched]):
+        if goal not in goals:
+            raise InputError(f"it has counts in {goal!r}; declare that as its goal, or watch it")
+    return structs.replace(standing, per=per, goals=tuple(dict.fromkeys(goals)))
 
 
 def _ended(standing: Standing, arm: str | None) -> Standing:

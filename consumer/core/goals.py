@@ -79,6 +79,8 @@ class Goals:
             tally.note_evicted(slots_of(early), times_of(early))
 
     def advance(self, impressions: Watermark, rewards: Mapping[str, Watermark]) -> None:
+        if impressions.latest_ms is None and all(r.latest_ms is None for r in rewards.values()):
+            return  # the input has no events yet, and imported counts came with their own progress
         for goal, tally in self.tallies.items():
             tally.advance(
                 impressions.latest_ms, rewards[goal].latest_ms if goal in rewards else None

@@ -20,6 +20,8 @@ MAX_TIME_MS = 4_102_444_800_000  # the year 2100
 MAX_WINDOW_MS = 366 * 86_400_000
 MAX_METRIC_ARMS = 20_000  # per worker
 MAX_METRIC_SEGMENTS = 16  # per experiment
+MAX_EXPORT_BYTES = 2 << 30
+MAX_IMPORTED_COUNT = 10**15  # of one arm; floats hold it exactly
 
 # Per experiment.
 MAX_SEGMENTS = 256

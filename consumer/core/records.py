@@ -12,6 +12,8 @@ from consumer.core.experiment import Declaration, Rules
 
 if TYPE_CHECKING:
     from consumer.core.events import Events
+    from consumer.core.native import Table
+    from consumer.core.portable import Marks, Portable, Statistics
 
 Source = str  # an input partition: its topic's id and its number
 SideName = str  # impressions, or a goal
@@ -113,6 +115,16 @@ class Conclude(Struct, frozen=True):
 
     serial: int
     decision: Decision
+
+
+@dataclass(frozen=True, slots=True)
+class Import:
+    """From `Admin`: some experiments of a file, each with its statistics if it has any."""
+
+    time_ms: int
+    experiments: list[tuple[Portable, Statistics]]
+    marks: list[Marks]
+    priors: dict[str, Table]  # by goal: what the experiments of their old shard had in common
 
 
 Command = Declare | End | Pause | Delete  # from `Admin`

@@ -24,6 +24,7 @@ from consumer.core.native import Table
 from consumer.core.native.growth import grown
 from consumer.core.native.jit import kernel
 from consumer.core.native.lookup import MISSING, Lookup, look_up
+from consumer.core.portable import Portable
 from consumer.core.segments.directory import Directory
 
 UNKNOWN = MISSING  # the slot of an arm that is new
@@ -39,6 +40,9 @@ class Experiment(Struct):
     per: Per = "impression"
     goals: dict[str, int] = {}  # the one that it maximises first, each with when it was added
     paused: tuple[str, ...] = ()
+    # Of the counts that were imported; see `Portable`.
+    origins: tuple[str, ...] = ()
+    marks: int | None = None
 
     @property
     def goal(self) -> str:
@@ -85,7 +89,7 @@ class Roster:
     def set_defaults(self, defaults: Config) -> None:
         self._defaults = defaults
         for experiment in self.experiments.values():
-            self._configure(experiment)
+            self.configure(experiment)
 
     def scopes(self, names: list[str]) -> Table:
         """For the join. The name "" stands for every experiment."""
@@ -138,16 +142,8 @@ class Roster:
 
     def declare(self, name: str, declaration: Declaration) -> Experiment | None:
         experiment = self.experiments.get(name)
-        new_arms = [
-            arm for arm in declaration.arms if not experiment or arm not in experiment.slots
-        ]
-        if self._arms + len(new_arms) > limits.MAX_SLOTS or (
-            experiment is None and len(self.experiments) >= limits.MAX_EXPERIMENTS
-        ):
-            return None
-        if MAX_GOALS in self._goals.numbers(
-            filter(None, [declaration.goal, *(declaration.watch or ())])
-        ):
+        goals = declaration.goal, *(declaration.watch or ())
+        if not self._has_room(experiment, declaration.arms, goals):
             return None
         if (
             experiment
@@ -159,9 +155,24 @@ class Roster:
         experiment = experiment or self._open(name)
         experiment.declaration = declaration
         self._activity.experiments["learnt"][experiment.number] = False
-        self._configure(experiment)
-        for arm in new_arms:
-            self._open_arm(experiment, arm)
+        self.configure(experiment)
+        self._open_arms(experiment, declaration.arms)
+        return experiment
+
+    def admit(self, portable: Portable) -> Experiment | None:
+        """Make an experiment ready for these counts. A declaration that it has stays."""
+        name = portable.experiment
+        experiment = self.experiments.get(name)
+        if not self._has_room(experiment, portable.arms, [portable.goal]):
+            return None
+        declaration = None if experiment and experiment.declaration else portable.declaration
+        if declaration and not self.declare(name, declaration):
+            return None
+        experiment = self.experiments.get(name) or self._open(name)
+        is_set = (portable.per, portable.goal) == (experiment.per, experiment.goal)
+        if portable.totals and not is_set and not self._has_started(experiment):
+            self.configure(experiment, portable)
+        self._open_arms(experiment, portable.arms)
         return experiment
 
     def remove(self, experiment: Experiment) -> None:
@@ -186,6 +197,16 @@ class Roster:
     def _arms(self) -> int:
         return self.slot_count - len(self._free_slots)
 
+    def _has_room(
+        self, experiment: Experiment | None, arms: Iterable[str], goals: Iterable[str | None]
+    ) -> bool:
+        new_arms = set(arms).difference(experiment.slots if experiment else ())
+        return (
+            self._arms + len(new_arms) <= limits.MAX_SLOTS
+            and (experiment is not None or len(self.experiments) < limits.MAX_EXPERIMENTS)
+            and MAX_GOALS not in self._goals.numbers(filter(None, goals))
+        )
+
     def _open(self, name: str) -> Experiment:
         number = heappop(self._free_numbers) if self._free_numbers else len(self.experiments)
         self.serial += 1
@@ -193,7 +214,7 @@ class Roster:
         self._enrol(experiment)
         self._activity.open_experiment(number)
         self.join.open_experiment(number)
-        self._configure(experiment)
+        self.configure(experiment)
         return experiment
 
     def _enrol(self, experiment: Experiment) -> None:
@@ -207,13 +228,18 @@ class Roster:
     def _has_started(self, experiment: Experiment) -> bool:
         return bool(self._activity.experiments["impressions"][experiment.number])
 
-    def _configure(self, experiment: Experiment) -> None:
+    def configure(self, experiment: Experiment, coming: Portable | None = None) -> None:
+        """Bring it in line with its settings, but keep to what its counts, or `coming`, are of."""
         config, number = self.config(experiment), experiment.number
         goal = config.goal
-        if not self._has_started(experiment):
-            experiment.per = config.per
-        elif not (experiment.declaration and experiment.declaration.goal):
+        if coming:
+            experiment.per, goal = coming.per or config.per, coming.goal or goal
+        elif self._has_started(experiment):
             goal = experiment.goal
+        else:
+            experiment.per = config.per
+        if experiment.declaration:
+            goal = experiment.declaration.goal or goal
         wanted = [*dict.fromkeys([goal, *config.watch])]
         if MAX_GOALS in self._goals.numbers(wanted):
             wanted = [*experiment.goals] or [CLICKS]
@@ -239,6 +265,11 @@ class Roster:
         scope["window_ms"] = self.config(experiment).window_ms
         scope["goals"] = sum(1 << goal for goal in self._goals.numbers(experiment.goals))
         scope["per_unit"] = experiment.per == "unit"
+
+    def _open_arms(self, experiment: Experiment, arms: Iterable[str]) -> None:
+        for arm in arms:
+            if arm not in experiment.slots:
+                self._open_arm(experiment, arm)
 
     def _open_arm(self, experiment: Experiment, arm: str) -> int:
         slot = heappop(self._free_slots) if self._free_slots else self.slot_count

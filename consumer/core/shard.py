@@ -23,6 +23,7 @@ from consumer.core.goals import Goals
 from consumer.core.join.entries import DROP_REASONS, EVERY_EXPERIMENT, NO_EXPERIMENT, TOO_MANY_ARMS
 from consumer.core.native import Table
 from consumer.core.native.growth import grown
+from consumer.core.portable import Final, Marks, Outcome, Portable, Statistics
 from consumer.core.records import (
     Block,
     Conclude,
@@ -32,6 +33,7 @@ from consumer.core.records import (
     Delete,
     End,
     Expire,
+    Import,
     Limit,
     Pause,
     Report,
@@ -40,6 +42,8 @@ from consumer.core.records import (
 )
 from consumer.core.roster import UNKNOWN, Experiment, Roster
 from consumer.core.sources import Sources, StreamTime
+from consumer.core.transfer.exporting import of_ended, of_running
+from consumer.core.transfer.importing import Importer
 from consumer.errors import InputError
 
 
@@ -69,10 +73,10 @@ class Shard:
         self._changed_names: set[str] = set()
         self._newly_forgotten: list[Forgotten] = []
 
-    def apply(self, record: Block | Control) -> None:
+    def apply(self, record: Block | Import | Control) -> None:
         match record:
             case Block():
-                self.count(self.sources.new_events(record), record.front_ms)
+                self.count(self.sources.new_events(record, self._marks_of), record.front_ms)
             case Skip():
                 for reason, count in self.sources.new_skips(record):
                     self.skipped[reason] += count
@@ -89,6 +93,9 @@ class Shard:
             case Delete():
                 self.remove(record.experiment)
                 self.closures.delete(record.experiment, record.before_ms)
+            case Import():
+                refusals = sum(outcome.kind == "refused" for outcome in self.take_in(record))
+                self.skipped += Counter(refused_declaration=refusals)
             case Expire():
                 self.ending |= dict.fromkeys(self.overdue(record.time_ms))
             case Retire():
@@ -130,6 +137,17 @@ class Shard:
         self._evict()
         if is_learning and self.roster.is_overfull:
             self._forget(self._dormant(newest_ms))
+
+    def take_in(self, record: Import) -> list[Outcome]:
+        importer, outcomes = Importer(self.roster, self.goals, self.activity), []
+        for goal, prior in record.priors.items():
+            importer.take_prior(goal, prior)
+        for portable, statistics in record.experiments:
+            try:
+                outcomes.append(self._take_in(importer, record, portable, statistics))
+            except InputError as error:
+                outcomes.append(Outcome(portable.experiment, "refused", str(error)))
+        return outcomes
 
     def advance(self, time: StreamTime) -> None:
         self.goals.advance(time.impressions, time.rewards)
@@ -230,6 +248,59 @@ class Shard:
         assert decision is not None
         return Conclude(self.roster.experiments[name].serial, decision)
 
+    def export(self, name: str) -> tuple[Portable, Statistics, Marks]:
+        """An experiment, or the memory of a deleted one."""
+        statistics: Statistics = None
+        portable, marks = Portable(name), {}
+        if self._has_ended(name):
+            decision = self.ended.get(name) or self.conclusion(name).decision
+            heard_ms = self.closures.heard_ms.get(name, self.last_seen_ms(name))
+            has_duration = bool(decision.settings and decision.settings.duration_ms)
+            portable, statistics = of_ended(decision), Final(decision, heard_ms * has_duration)
+        elif experiment := self.roster.experiments.get(name):
+            portable, statistics = of_running(self.roster, self.goals, self.activity, experiment)
+            marks = self.sources.read_by(experiment.marks) if statistics else {}
+        deleted_ms = self.closures.deleted.get(name, 0)
+        return structs.replace(portable, deleted_ms=deleted_ms), statistics, marks
+
+    def _take_in(
+        self, importer: Importer, record: Import, portable: Portable, statistics: Statistics
+    ) -> Outcome:
+        name, remark = portable.experiment, None
+        marks = {} if portable.marks is None else record.marks[portable.marks]
+        if self._has_ended(name):
+            return Outcome(name, "ended")
+        if self._knows(portable, marks):
+            return Outcome(name, "known")
+        standing = after(self.standing(name) or Standing(), portable)
+        if isinstance(statistics, Final):
+            decision = structs.replace(statistics.decision, experiment=name)
+            self.keep_ended(final(decision, standing.kept), statistics.heard_ms)
+        elif portable.arms:
+            remark = importer.take(portable, statistics, record.time_ms)
+            experiment = self.roster.experiments[name]
+            if marks:
+                experiment.marks = self.sources.note_import(experiment.marks, marks)
+            self._stand(experiment, standing)
+        if portable.deleted_ms:
+            self.closures.delete(name, portable.deleted_ms)
+        if name in self.roster.experiments:
+            self.closures.reopen(name)
+        return Outcome(name, "imported", remark)
+
+    def _knows(self, portable: Portable, marks: Marks) -> bool:
+        """Whether it has counts that may include these, or that came after this deletion."""
+        experiment = self.roster.experiments.get(portable.experiment)
+        if experiment is None or self.activity.is_blank(experiment.number):
+            return False
+        shares_input = not marks.keys().isdisjoint(self.sources.read_by(experiment.marks))
+        shares_origin = not set(experiment.origins).isdisjoint(portable.origins)
+        return shares_input or shares_origin or not portable.arms
+
+    def _marks_of(self, name: str) -> int | None:
+        experiment = self.roster.experiments.get(name)
+        return experiment.marks if experiment else None
+
     def _has_ended(self, name: str) -> bool:
         return name in self.ended or name in self.ending
 
@@ -288,14 +359,18 @@ class Shard:
         if isinstance(command, Declare) and not self.roster.declare(name, command.declaration):
             self.skipped["refused_declaration"] += 1
             return
-        self._changed_names.add(name)
         if name in self.ended:
             self.ended[name] = final(resumed(self.ended[name], standing.paused), standing.kept)
-            return
-        self.roster.experiments[name].paused = tuple(sorted(standing.paused))
-        self.closures.reopen(name)
+            self._changed_names.add(name)
+        else:
+            self._stand(self.roster.experiments[name], standing)
+
+    def _stand(self, experiment: Experiment, standing: Standing) -> None:
+        experiment.paused = tuple(sorted(standing.paused))
+        self.closures.reopen(experiment.name)
+        self._changed_names.add(experiment.name)
         if standing.ended:
-            self.ending[name] = standing.kept
+            self.ending[experiment.name] = standing.kept
 
     def _retire(self, record: Retire) -> None:
         experiment = self.roster.experiments.get(record.experiment)

@@ -1,7 +1,7 @@
 """What a shard knows of the input: which offsets it has applied, and how far time has come."""
 
 from collections import defaultdict
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from consumer.core.events import Events
 from consumer.core.experiment import IMPRESSIONS
+from consumer.core.portable import Marks
 from consumer.core.records import Block, Progress, Report, SideName, Skip, Source, Watermark
 
 # Workers learn of new partitions at slightly different times, and their clocks differ.
@@ -36,9 +37,11 @@ class Sources:
         self.next_event: dict[Source, int] = {}
         self.next_skip: dict[Source, int] = {}
         self.listed: dict[Source, Listing] = {}
+        # How far imported counts had read. An experiment names its own by their place.
+        self.imported: list[Marks] = []
 
-    def new_events(self, block: Block) -> Events:
-        """The block's events, less those that an earlier block has brought."""
+    def new_events(self, block: Block, marks_of: Callable[[str], int | None]) -> Events:
+        """The block's events, less those that an earlier block or an import has brought."""
         events = block.events
         offsets = events.rows["offset"]
         repeated = []
@@ -46,13 +49,31 @@ class Sources:
         for source, count in block.runs:
             start, end = end, end + count
             mark = self.next_event.get(source, 0)
-            if offsets[start] < mark:
+            if any(offsets[start] < marks.get(source, 0) for marks in self.imported):
+                firsts = [self._imported(marks_of(n)).get(source, 0) for n in events.experiments]
+                own = np.maximum(firsts, mark).take(events.rows["experiment"][start:end])
+                repeated.append(start + np.flatnonzero(offsets[start:end] < own))
+            elif offsets[start] < mark:
                 repeated.append(start + np.flatnonzero(offsets[start:end] < mark))
             self.next_event[source] = max(mark, int(offsets[end - 1]) + 1)
         if not repeated:
             return events
         rows = np.delete(events.rows, np.concatenate(repeated))
         return replace(events, rows=rows)
+
+    def read_by(self, place: int | None) -> Marks:
+        """How far the counts of an experiment with these imported marks reach."""
+        return _furthest(self.next_event, self._imported(place))
+
+    def note_import(self, place: int | None, marks: Marks) -> int:
+        """The place of an experiment's marks once it has also been given these."""
+        merged = _furthest(self._imported(place), marks)
+        if merged not in self.imported:
+            self.imported.append(merged)
+        return self.imported.index(merged)
+
+    def _imported(self, place: int | None) -> Marks:
+        return {} if place is None else self.imported[place]
 
     def new_skips(self, skip: Skip) -> list[tuple[str, int]]:
         """How many records are newly dropped, by reason."""
@@ -95,6 +116,10 @@ class Sources:
             if side == IMPRESSIONS or side in awaited_goals
         ]
         return StreamTime(sides.pop(IMPRESSIONS), sides, slowest(awaited).safe_ms)
+
+
+def _furthest(some: Marks, others: Marks) -> Marks:
+    return {s: max(some.get(s, 0), others.get(s, 0)) for s in sorted(some.keys() | others.keys())}
 
 
 def topic_of(source: Source) -> str:

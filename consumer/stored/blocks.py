@@ -9,9 +9,10 @@ from consumer.core.events import CLICK, NO_ID, ROW, Events
 from consumer.core.limits import MAX_RECORD_BYTES, MAX_TIME_MS
 from consumer.core.native import Table
 from consumer.core.native.jit import kernel
-from consumer.core.records import Block, Control, Source
+from consumer.core.records import Block, Control, Import, Source
 from consumer.stored import journal
-from consumer.stored.journal import Column, PackedBlock
+from consumer.stored.journal import Column, PackedBlock, PackedImport
+from consumer.stored.portable import unpack_import
 
 Hashes = NDArray[np.uint64]
 
@@ -87,10 +88,12 @@ def _middle(picked: NDArray[np.intp], rows: Table, run_ends: NDArray[np.int64]) 
     return int(cuts[np.abs(cuts - len(picked) // 2).argmin()])
 
 
-def decode(value: bytes | None) -> Block | Control:
+def decode(value: bytes | None) -> Block | Import | Control:
     """Any journal record, ready for a shard."""
     record = journal.decode(value)
     with journal.ENVELOPE.reading():
+        if isinstance(record, PackedImport):
+            return unpack_import(record)
         return _unpack(record) if isinstance(record, PackedBlock) else record
 
 

@@ -23,6 +23,32 @@ class Column(NamedTuple):
 Schema = Mapping[str, Column]  # by stored name
 
 
+class Rows:
+    """For a few rows of a table, which are quicker to store as one string, row after row."""
+
+    def __init__(self, schema: Schema, dtype: np.dtype[Any]) -> None:
+        self._fields, self._dtype = [field for field, _ in schema.values()], dtype
+        self._stored = np.dtype(list(schema.values()))
+        self._is_as_stored = dtype == self._stored
+        assert set(self._fields) == set(dtype.names or ())
+
+    def pack(self, table: Table) -> bytes:
+        if self._is_as_stored:
+            return table.tobytes()
+        return table[self._fields].astype(self._stored).tobytes()
+
+    def unpack(self, data: bytes, rows: int | None = None) -> Table:
+        """Raises ValueError unless it holds whole rows, and so many. The table may be read-only."""
+        stored = np.frombuffer(data, self._stored)
+        if rows not in (None, len(stored)):
+            raise ValueError("a table does not have the rows that it should")
+        if self._is_as_stored:
+            return np.frombuffer(data, self._dtype)  # numpy copies fastest within one dtype
+        table = np.zeros(len(stored), self._dtype)
+        table[self._fields] = stored
+        return table
+
+
 def pack(table: Table, schema: Schema) -> StoredTable:
     assert {field for field, _ in schema.values()} == set(table.dtype.names or ())
     columns = {

@@ -1,7 +1,7 @@
 """Journal records as they are stored. Every name and type here is part of format version 2.
 
-Version 1 had the same records, but for `pause`, `retire`, `expire` and `conclude`, and another form
-of `report`.
+Version 1 had the same records, but for `pause`, `retire`, `expire`, `conclude` and `import`, and
+another form of `report`.
 """
 
 from __future__ import annotations
@@ -45,6 +45,47 @@ class PackedBlock(_Record, tag="block"):
     reward_ids: bytes = b""  # of the rewards alone; empty if none has one
     attributes: schema.Attributes = ()
     contexts: list[tuple[str, ...]] = []  # what the column `context` indexes, if there is one
+
+
+class _Totals(Struct):
+    impressions: tuple[Count, ...]
+    clicks: tuple[Count, ...]
+    reward: tuple[float, ...]
+    squares: tuple[float, ...]
+
+
+class _SegmentTotals(Struct):
+    context: dict[str, str]
+    impressions: tuple[Count, ...]
+    reward: tuple[float, ...]
+
+
+class StoredPortable(Struct):
+    experiment: str
+    arms: tuple[str, ...]
+    declaration: schema.Declaration | None
+    paused: tuple[str, ...]
+    ended: str | None
+    is_final: bool
+    deleted_ms: schema.Time
+    per: schema.Per | None
+    goal: str | None
+    totals: _Totals | None
+    watched: dict[str, _Totals]
+    segment_by: schema.Attributes
+    segments: tuple[_SegmentTotals, ...]
+    started_ms: schema.Time | None
+    origins: tuple[str, ...]
+    marks: Count | None
+
+
+class PackedImport(_Record, tag="import"):
+    """Its bytes are as `portable.py` packs them, or empty."""
+
+    time_ms: schema.Time
+    experiments: list[tuple[StoredPortable, bytes]]  # each with its statistics
+    marks: list[dict[str, Count]]
+    priors: bytes
 
 
 class _Skip(_Record, tag="skip"):
@@ -118,24 +159,25 @@ class _Conclude(_Record, tag="conclude"):
 
 _Command = _Declare | _End | _Pause | _Delete
 _Control = _Skip | _Report | _Configure | _Limit | _Retire | _Expire | _Conclude | _Command
+Packed = PackedBlock | PackedImport
 _STORED_FORMS = dict(zip(get_args(records.Control), get_args(_Control), strict=True))
 _CORE_FORMS = {stored_form: core_form for core_form, stored_form in _STORED_FORMS.items()}
 
-_decoder = msgspec.msgpack.Decoder(_Control | PackedBlock | _ReportVersion1)
+_decoder = msgspec.msgpack.Decoder(_Control | Packed | _ReportVersion1)
 
 
-def encode(record: records.Control | PackedBlock) -> bytes:
-    if not isinstance(record, PackedBlock):
+def encode(record: records.Control | Packed) -> bytes:
+    if not isinstance(record, Packed):
         record = converted(record, _STORED_FORMS[type(record)])
     return ENVELOPE.seal(msgspec.to_builtins(record, builtin_types=(bytes,)))
 
 
-def decode(value: bytes | None) -> PackedBlock | records.Control:
-    """A block stays packed, so that this module needs no Numba. See `blocks.decode`."""
+def decode(value: bytes | None) -> Packed | records.Control:
+    """Tables stay packed, so that this module needs no Numba. See `blocks.decode`."""
     _, body = ENVELOPE.open(value)
     with ENVELOPE.reading():
         record = _decoder.decode(body)
-        if isinstance(record, PackedBlock):
+        if isinstance(record, Packed):
             return record
         if isinstance(record, _ReportVersion1):
             return record.upgraded()

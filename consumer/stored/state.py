@@ -60,6 +60,8 @@ class StoredExperiment(Struct):
     per: schema.Per
     goals: Annotated[dict[str, int], Meta(min_length=1)]
     paused: tuple[str, ...] = ()
+    origins: tuple[str, ...] = ()
+    marks: Count | None = None
 
 
 class StoredClosures(Struct):
@@ -92,6 +94,7 @@ class State(Struct):
     arm_activity: StoredTable
     statistics: dict[str, Statistics]  # by goal, in the order of their numbers
     segmenting: segments.Segmenting | None = None
+    imported_marks: list[dict[str, Count]] = []
 
 
 def store(shard: Shard) -> State:
@@ -122,6 +125,7 @@ def store(shard: Shard) -> State:
         arm_activity=pack(shard.activity.arms[: roster.slot_count], ARM_ACTIVITY),
         statistics={goal: statistics.store(each) for goal, each in shard.goals.tallies.items()},
         segmenting=segments.store(shard),
+        imported_marks=sources.imported,
     )
 
 
@@ -132,6 +136,7 @@ def restore(state: State) -> Shard:
     shard.limit, shard.ending, shard.ended = state.limit, state.ending, state.ended
     shard.sources.next_event, shard.sources.next_skip = state.next_event, state.next_skip
     shard.sources.listed = converted(state.listed, dict[str, Listing])
+    shard.sources.imported = state.imported_marks
     shard.skipped, shard.forgotten = Counter(state.skipped), state.forgotten
     shard.closures = converted(state.closures, Closures)
     shard.activity.reached_ms = state.reached_ms
@@ -178,3 +183,5 @@ def _check_indexes(state: State) -> None:
         slots = min(state.slot_count, *(tally.arms.rows for tally in tallies))
         if each.number >= numbers or max(each.slots.values(), default=-1) >= slots:
             raise ValueError("an experiment or an arm has no counts")
+        if each.marks is not None and each.marks >= len(state.imported_marks):
+            raise ValueError("an experiment's marks are missing")

@@ -9,7 +9,7 @@ import logging
 from collections.abc import Iterator, Mapping
 from contextlib import closing, suppress
 
-from consumer.core.records import Command, Source
+from consumer.core.records import Command, Configure, Source
 from consumer.errors import InputError, StateError
 from consumer.kafka.port import Cluster, Partition, RefusedError, Topic, UnavailableError
 from consumer.kafka.scan import scan
@@ -137,7 +137,7 @@ def _read(cluster: Cluster, home: Partition, epoch: str) -> Charter | None:
 
 
 def _used_topic(cluster: Cluster, layout: Layout, topics: Mapping[str, Topic]) -> str | None:
-    """One that a worker has written to. `ucb apply` may come before the first, and is no sign."""
+    """One that a worker has written to. `Admin` may come before the first, and is no sign."""
     names = layout.journal, layout.snapshots, layout.charter, layout.decisions
     partitions = [at for at, _ in sources({name: topics[name] for name in names})]
     ends = cluster.offsets(partitions, "end")
@@ -145,7 +145,8 @@ def _used_topic(cluster: Cluster, layout: Layout, topics: Mapping[str, Topic]) -
     if other := next((at for at in written if at.topic != layout.journal), None):
         return other.topic
     records = (record for at in written for batch in scan(cluster, at) for record in batch)
-    only_commands = all(isinstance(journals.decode(record.value), Command) for record in records)
+    by_admin = Command | Configure | journals.PackedImport
+    only_commands = all(isinstance(journals.decode(record.value), by_admin) for record in records)
     return None if only_commands else layout.journal
 
 
@@ -164,7 +165,7 @@ def _copied(sign: str) -> StateError:
     return StateError(
         f"{sign}: the worker's topics were copied from another cluster, or the journal was created "
         "again. Going on would count events twice or lose them; run on the original topics, or "
-        "recount with `ucb reset --yes`"
+        "recount with `ucb reset --yes`, as docs/backup.md describes"
     )
 
 

@@ -129,7 +129,13 @@ def _roles(decision: Decision, arm: ArmDecision) -> str:
 
 
 def _estimates(arm: ArmDecision | WatchedArm) -> list[str]:
-    return ["-" if value is None else f"{value:#.4g}" for value in (arm.mean, arm.lower, arm.upper)]
+    return [_amount(value) for value in (arm.mean, arm.lower, arm.upper)]
+
+
+def _amount(value: float | None) -> str:
+    if value is None:
+        return "-"
+    return f"{value:,.0f}" if 999.9 < abs(value) < 1e15 else f"{value:#.4g}"
 
 
 def _gain(decision: Decision, arm: str, gain: Gain | None) -> str:

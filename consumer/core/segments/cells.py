@@ -45,13 +45,16 @@ _ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
 class Cells:
+    _table: Table  # with room to grow
+    _size: int
+
     def __init__(self, table: Table | None = None, experiments: Table | None = None) -> None:
         self.experiments: Table = np.zeros(0, EXPERIMENT) if experiments is None else experiments
         self._reset(np.zeros(0, CELL) if table is None else table)
 
     @property
     def table(self) -> Table:
-        return self._table[: len(self._places)]
+        return self._table[: self._size]
 
     @property
     def used_experiments(self) -> Table:
@@ -64,6 +67,28 @@ class Cells:
     def of(self, number: int) -> Table:
         """A copy of an experiment's cells."""
         return self._table.take(self._rows.get(number, _NO_ROWS))
+
+    def places(self, number: int, slots: Table, segments: Table) -> NDArray[np.int32]:
+        """Where some distinct cells are in `table`. They are opened, while there is room."""
+        self.experiments = grown(self.experiments, number + 1)
+        self.experiments["has_cells"][number] = 1
+        keys = _keys(slots, segments)
+        new = self._find(keys) == MISSING
+        self._open(np.full(len(slots), number)[new], slots[new], segments[new])
+        return self._find(keys)
+
+    def adopt(self, number: int, cells: Table, periods: Table) -> Table:
+        """Copy in the rows of an experiment that has none. Returns the cells' part of `table`."""
+        self.experiments = grown(self.experiments, number + 1)
+        self.experiments[number] = periods[0]
+        start, self._size = self._size, self._size + len(cells)
+        self._table = grown(self._table, self._size)
+        own = self._table[start : self._size]
+        own[:] = cells
+        own["experiment"] = number
+        if len(own):
+            self._rows[number] = np.arange(start, self._size)
+        return own
 
     def close(self, number: int) -> None:
         if not self.has(number):
@@ -84,7 +109,7 @@ class Cells:
             return
         self.experiments = grown(self.experiments, len(tally.experiments))
         keys = _keys(outcomes["slot"], segments)
-        places = self._places.get(keys)
+        places = self._find(keys)
         new = np.flatnonzero(places == MISSING)
         new = new[(segments[new] != OUTDATED) & (outcomes["flags"][new] & WITHDRAWN == 0)]
         if len(new):
@@ -93,19 +118,27 @@ class Cells:
             new = new[has_cells[numbers[new]] != 0]
             firsts = new[np.sort(np.unique(keys[new], return_index=True)[1])]
             self._open(numbers[firsts], outcomes["slot"][firsts], segments[firsts])
-            places = self._places.get(keys)
+            places = self._find(keys)
         for number in _find_merged(outcomes, self.experiments, tally.experiments).tolist():
             self._follow(number, tally)
         _book(outcomes, places, self._table, tally.experiments)
 
+    def _find(self, keys: NDArray[np.uint64]) -> NDArray[np.int32]:
+        """New cells get their keys only now, since an import brings thousands a few at a time."""
+        if (known := len(self._places)) < self._size:
+            new = self._table[known : self._size]
+            self._places.add(_keys(new["slot"], new["segment"]), np.arange(known, self._size))
+        return self._places.get(keys)
+
     def _reset(self, table: Table) -> None:
-        self._table, self._places = table, Lookup()
+        self._table, self._size, self._places = table, len(table), Lookup()
         self._rows: dict[int, Integers] = {}  # by experiment
         self._index(0, len(table))
 
     def _open(self, numbers: Table, slots: Table, segments: Table) -> None:
-        start = len(self._places)
+        start = self._size
         size = min(len(slots), limits.MAX_SHARD_CELLS - start)
+        self._size += size
         self._table = grown(self._table, start + size)
         for field, values in ("experiment", numbers), ("slot", slots), ("segment", segments):
             self._table[field][start : start + size] = values[:size]
@@ -115,7 +148,6 @@ class Cells:
         if start == end:
             return
         cells = self._table[start:end]
-        self._places.add(_keys(cells["slot"], cells["segment"]), np.arange(start, end))
         order = np.argsort(cells["experiment"], kind="stable")
         numbers, firsts = np.unique(cells["experiment"][order], return_index=True)
         for number, rows in zip(numbers.tolist(), np.split(start + order, firsts[1:]), strict=True):

@@ -47,7 +47,7 @@ class Directory:
         self._numbers: dict[int, dict[Context, int]] = {}
         self._widest: dict[int, list[int]] = {}
         self._tags = Lookup()  # of the contexts that each experiment has met
-        self._size = 0
+        self.size = 0  # segments, in all experiments
 
     def configure(self, number: int, attributes: tuple[str, ...]) -> bool:
         """Returns whether the experiment had segments, which these attributes do away with.
@@ -75,13 +75,13 @@ class Directory:
         self._numbers[number] = {context: n for n, context in enumerate(segments.contexts)}
         self._generations = grown(self._generations, number + 2)
         self._generations[number] = segments.generation
-        self._size += len(segments.contexts)
+        self.size += len(segments.contexts)
 
     def close(self, number: int) -> None:
         if segments := self.experiments.pop(number, None):
             del self._numbers[number]
             self._generations[number] = 0
-            self._size -= len(segments.contexts)
+            self.size -= len(segments.contexts)
             self._forget_tags()
 
     def tags(self, events: Events, rows: Table, scopes: Table) -> NDArray[np.int32]:
@@ -144,11 +144,11 @@ class Directory:
 
     def _open(self, number: int, context: Context, room: int) -> bool:
         contexts = self.experiments[number].contexts
-        if len(contexts) >= room or self._size >= limits.MAX_SHARD_SEGMENTS:
+        if len(contexts) >= room or self.size >= limits.MAX_SHARD_SEGMENTS:
             return False
         self._numbers[number][context] = len(contexts)
         contexts.append(context)
-        self._size += 1
+        self.size += 1
         return True
 
     def _coarser(self, number: int, context: Context) -> Iterator[Context]:

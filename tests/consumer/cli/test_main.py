@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 import tomllib
@@ -95,3 +96,19 @@ def test_topics_lists_what_to_create_and_allow(ucb, name):
 )
 def test_a_missing_file_is_one_line(ucb, arguments):
     assert ucb(*arguments) == (1, "ucb: cannot read absent.toml: No such file or directory\n")
+
+
+def test_the_least_file_is_imported_once_and_exported_again(ucb, name, tmp_path):
+    file, arms = tmp_path / "counts.json", [{"arm": "a", "impressions": 1000, "clicks": 30}]
+    file.write_text(json.dumps({"experiments": {"banner": {"arms": arms}}}))
+    assert ucb("import", file, "--dry-run", shards=1) == (
+        0,
+        "Would import 1 experiment: 'banner'.\n",
+    )
+    assert ucb("import", file)[1].startswith("Imported 1 experiment: 'banner'.\n")
+    assert ucb("import", file)[1].startswith("Imported 0 experiments.\nPassed over, since")
+    assert ucb("export", file) == (0, f"Exported 1 experiment to {file}.\n")
+    assert json.loads(file.read_text())["experiments"]["banner"]["arms"] == arms
+    assert "did you mean 'banner'" in ucb("export", file, "baner")[1]
+    assert "cannot write" in ucb("export", tmp_path / "missing" / "counts.json")[1]
+    assert [each.name for each in tmp_path.iterdir()] == ["counts.json"]

@@ -5,7 +5,7 @@ import pytest
 
 from consumer.core import limits
 from consumer.core.experiment import DAY_MS, HOUR_MS, MINUTE_MS, Config, Declaration
-from consumer.core.records import Declare, Delete, End, Expire, Pause, Retire
+from consumer.core.records import Declare, Delete, End, Expire, Import, Pause, Retire
 from consumer.core.retirement import Retirement
 from consumer.core.stats import policy
 from consumer.stored import blocks
@@ -32,6 +32,7 @@ def test_a_shard_restored_at_every_step_equals_one_that_never_stopped(seed):
     rng = random.Random(seed)
     events = traffic(seed, 4000, experiments=4)
     steady, restarted = (new_shard(max_pending=400, arm_timeout_ms=8000) for _ in range(2))
+    elsewhere = new_shard()
     for start in range(0, len(events), 200):
         name = rng.choice(events).experiment
         window_ms, duration_ms = rng.choice([None, HOUR_MS]), rng.choice([None, 20_000])
@@ -43,6 +44,11 @@ def test_a_shard_restored_at_every_step_equals_one_that_never_stopped(seed):
             *(Declare(name, declared), Declare(name, declared), End(name), Delete(name, now_ms)),
             *(Pause(name, arm), Pause(name, arm, False), Expire(now_ms), report(0)),
         ]
+        give(elsewhere, events[start : start + 200])
+        portable, statistics, _ = elsewhere.export(rng.choice(elsewhere.names()))
+        exported = msgspec.structs.replace(portable, marks=0), rng.choice([statistics, None])
+        marks = {rng.choice(["source", f"other {start}"]): start + 300}
+        operations += [Import(now_ms, [exported], [marks], {})] * 2
         commands = [
             *map(blocks.decode, block_records(events[start : start + 230], first_offset=start)),
             *rng.sample(operations, 2),

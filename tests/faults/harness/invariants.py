@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 import msgpack
 
 from consumer.core.experiment import Rules
-from consumer.core.records import Block, Declare, Delete, End
+from consumer.core.records import Block, Declare, Delete, End, Import
 from consumer.core.shard import Shard
 from consumer.recovery.store import SnapshotStore
 from consumer.stored import blocks, decisions, snapshot
@@ -14,8 +14,8 @@ from tests.faults.harness.world import LAYOUT
 from tests.support.recount import WINDOW_MS, YEAR_2099_MS, Event, recount, totals_of, without_zeros
 from tests.support.shards import exact_drops, stored
 
-# Operators declare, end and delete this one. It has only impressions without ids, so that the
-# order of the journal alone says what it should hold.
+# Operators declare, import, end and delete this one. It has only impressions without ids, so that
+# the order of the journal alone says what it should hold.
 MANAGED = "managed"
 MISCOUNT = "the last decisions differ from a recount"
 
@@ -135,7 +135,7 @@ def _restore(world, number, commands):
 
 def _follow_managed(journals):
     """Its impressions by arm (None if it is gone), how many came after its end, and in all."""
-    arms, ended, too_late, seen = None, False, 0, set()
+    arms, ended, too_late, seen, origins = None, False, 0, set(), set()
     for command in (command for commands in journals for command in commands):
         if getattr(command, "experiment", MANAGED) != MANAGED:
             continue
@@ -145,7 +145,11 @@ def _follow_managed(journals):
             case End() if arms is not None:
                 ended = True
             case Delete():
-                arms, ended = None, False
+                arms, ended, origins = None, False, set()
+            case Import(experiments=[(each, _)]) if not ended and each.origins not in origins:
+                origins.add(each.origins)
+                arms = arms or Counter()
+                arms.update(dict(zip(each.arms, each.totals.impressions, strict=True)))
             case Block(events=events) if MANAGED in events.experiments:
                 sources = [source for source, count in command.runs for _ in range(count)]
                 rows = events.rows[["offset", "experiment", "arm"]].tolist()

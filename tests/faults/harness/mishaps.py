@@ -3,8 +3,11 @@
 import msgpack
 
 from consumer.core.experiment import Declaration
+from consumer.core.portable import Portable, Totals
 from consumer.core.records import Declare, Delete, End, Pause
 from consumer.kafka.port import Commit
+from consumer.stored.journal import PackedImport, StoredPortable
+from consumer.stored.schema import converted
 from tests.faults.harness.invariants import MANAGED
 from tests.faults.harness.world import LAYOUT
 from tests.support.recount import YEAR_2099_MS, Event
@@ -128,6 +131,16 @@ def declare(world):
 @mishap
 def pause_or_resume(world):
     world.command(Pause(MANAGED, world.rng.choice("ab"), world.rng.random() < 0.7))
+
+
+@mishap
+def import_totals(world):
+    """One of a few files, so that some come twice."""
+    shown = world.rng.randint(1, 3)
+    totals = Totals((shown, 1000), (0, 0), (0.0, 0.0), (0.0, 0.0))
+    portable = Portable(MANAGED, ("a", "old"), totals=totals, origins=(f"file {shown}",))
+    record = PackedImport(world.now_ms, [(converted(portable, StoredPortable), b"")], [], b"")
+    world.command(record, MANAGED)
 
 
 @mishap

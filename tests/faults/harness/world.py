@@ -197,8 +197,8 @@ class World:
         self.others[reason] += 1
         self.bad_values.add(value)
 
-    def command(self, command):
-        shard = shard_of(command.experiment, self.settings.shards)
+    def command(self, command, experiment=None):
+        shard = shard_of(experiment or command.experiment, self.settings.shards)
         self.kafka.log(Partition(LAYOUT.journal, shard)).append(journal.encode(command))
 
     def logs(self, topic):

@@ -1,0 +1,28 @@
+"""Copying experiments out of their shards, one shard at a time."""
+
+from collections.abc import Collection
+
+from consumer.admin.transfer.entry import Exported
+from consumer.admin.transfer.file import Export
+from consumer.core.stats.tally import Tally
+from consumer.kafka.port import Cluster, Topic
+from consumer.recovery.replay import current_shard
+from consumer.settings import values
+from consumer.stored.portable import pack, pack_priors
+from consumer.topics import Layout
+
+
+def take_export(cluster: Cluster, layout: Layout, journal: Topic, names: Collection[str]) -> Export:
+    """Of these experiments, or else of all."""
+    export, known, blank = Export({}, []), set[str](), Tally().shared
+    for number in range(journal.partitions):
+        shard = current_shard(cluster, layout, journal.id, number)
+        known.update(own := shard.names())
+        for name in set(own).intersection(names) if names else {*own, *shard.closures.deleted}:
+            portable, statistics, marks = shard.export(name)
+            export.experiments[name] = Exported(portable, pack(statistics), marks)
+        priors = {goal: tally.shared for goal, tally in shard.goals.tallies.items()}
+        export.priors.append(pack_priors({g: row for g, row in priors.items() if row != blank}))
+    for name in set(names) - known:
+        raise values.unknown("experiment", name, known)
+    return export

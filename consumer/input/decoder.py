@@ -76,20 +76,21 @@ class Decoder:
                     parts.append(claimant.maker.rows(own, times_ms))
                     records[own.records] = True
         for group, events, masks, records in zip(groups, found, claims, claimed, strict=True):
-            if not (taken := reduce(or_, masks)).all():
+            if np.count_nonzero(taken := reduce(or_, masks)) < len(events):
                 for others in claimed:
                     taken = taken if others is records else taken | others[events.records]
                 group.refuse_untyped(events.pick(~taken))
 
         passed = ~reduce(or_, claimed)
-        passed[list(documents.malformed)] = False
+        if documents.malformed:
+            passed[list(documents.malformed)] = False
         rows = self._within_limits(_in_order(parts), documents.malformed)
-        return Decoded(rows, documents.malformed, np.flatnonzero(passed).tolist())
+        return Decoded(rows, documents.malformed, passed.nonzero()[0].tolist())
 
     def _within_limits(self, rows: Table, malformed: dict[int, str]) -> Table:
         """Less the records whose events would not fit one record of the journal together."""
         records = rows["offset"]
-        if not (large := records[_FEW_EVENTS:] == records[:-_FEW_EVENTS]).any():
+        if not np.count_nonzero(large := records[_FEW_EVENTS:] == records[:-_FEW_EVENTS]):
             return rows
         kept = np.ones(len(rows), bool)
         for record in np.unique(records[_FEW_EVENTS:][large]).tolist():
@@ -171,7 +172,7 @@ class _Group:
                 types[path] = hashes(events.data, events.at(path))
             keys, kinds, _ = types[path]
             mask = among(keys, wanted)
-            if self._alone and not keys.all():
+            if self._alone and np.count_nonzero(keys) < len(keys):
                 mask |= (keys == NO_ID) & (kinds <= FLOAT) & _look_like(side, events)
             masks.append(mask)
         return masks

@@ -40,7 +40,7 @@ class Events:
 
     def pick(self, mask: Mask) -> "Events":
         """Those of the mask, with none refused yet."""
-        picked = None if mask.all() else np.flatnonzero(mask)
+        picked = None if np.count_nonzero(mask) == len(mask) else mask.nonzero()[0]
         records = self.records if picked is None else self.records[picked]
         events = Events(self.data, records, self._fields, self._malformed)
         events._all_records, events._picked = self.records, picked
@@ -48,7 +48,7 @@ class Events:
 
     def have(self, paths: Paths) -> bool:
         """False if it is plain that no event has all of these."""
-        return all(path in self._fields for path in paths)
+        return all(map(self._fields.__contains__, paths))
 
     def at(self, path: Path) -> Positions:
         if path not in self._fields:
@@ -57,7 +57,7 @@ class Events:
 
     def refuse(self, wrong: Mask, reason: str) -> None:
         """A record keeps the first reason that it is given."""
-        indexes = np.flatnonzero(wrong & ~self.refused)
+        [indexes] = (wrong & ~self.refused).nonzero()
         if not len(indexes):
             return
         self.refused[indexes] = True
@@ -72,7 +72,8 @@ class Events:
 
 class Finder:
     def __init__(self, each: Paths, paths: Collection[Path]) -> None:
-        self._each, self._paths = each, paths
+        self._each = each
+        self._paths = {path: _from_record(path) for path in paths}
         inner = [path for path in paths if _from_record(path) == path]
         # What to look for at each level: the record, then the items of each list.
         self._wanted = [[*map(_from_record, paths)], *([*inner] for _ in each)]
@@ -92,14 +93,14 @@ class Finder:
         owners, at = items(data, documents.roots)
         records = documents.records[owners]
         found = self._routes[0].follow(data, at)
-        fields = {p: found[_from_record(p)] for p in self._paths if _from_record(p) in found}
+        fields = {path: found[route] for path, route in self._paths.items() if route in found}
         for path, routes in zip(self._each, self._routes[1:], strict=True):
             if _from_record(path) not in found:
                 break
             owners, at = items(data, found[_from_record(path)])
             records, found = records[owners], routes.follow(data, at)
             fields = {path: outer[owners] for path, outer in fields.items()}
-            for field in found.keys() & set(self._paths):
+            for field in found.keys() & self._paths.keys():
                 inner, outer = found[field], fields.get(field, ABSENT)
                 fields[field] = np.where(inner > BLOCKED, inner, np.maximum(inner, outer))
         return Events(data, records, fields, documents.malformed)

@@ -78,7 +78,7 @@ class Transcoder:
     def read(self, values: Values) -> Documents:
         formats, malformed = _formats(values), dict[int, str]()
         buffers, roots = [navigation.PREFIX], values.starts + len(navigation.PREFIX)
-        if len(packed := np.flatnonzero(formats == _MSGPACK)):
+        if len(packed := (formats == _MSGPACK).nonzero()[0]):
             buffers.append(values.data)
         converted, arrays = [], []
         if len(packed) < len(values):
@@ -95,7 +95,7 @@ class Transcoder:
         if converted:
             roots[np.concatenate(converted)] = navigation.items(data, np.array(arrays))[1]
         verdicts = navigation.check(data, roots[packed], values.sizes[packed])
-        if verdicts.any():
+        if np.count_nonzero(verdicts):
             for verdict, reason in _MSGPACK_FAULTS.items():
                 malformed |= dict.fromkeys(packed[verdicts == verdict].tolist(), reason)
         if not malformed:
@@ -108,9 +108,9 @@ class Transcoder:
     ) -> Iterator[tuple[Indexes, Converter, Values, str]]:
         """Records that one converter reads: their indexes, their payloads, and how to name them."""
         for kind, skipped in (_JSON, 0), (_MARKED_JSON, len(codecs.BOM_UTF8)):
-            if len(indexes := np.flatnonzero(formats == kind)):
+            if len(indexes := (formats == kind).nonzero()[0]):
                 yield indexes, self._json, values[indexes].without_first(skipped), ""
-        framed = np.flatnonzero(formats == _FRAMED)
+        framed = (formats == _FRAMED).nonzero()[0]
         if not len(framed):
             return
         id_bytes = values.data[values.starts[framed, np.newaxis] + np.arange(1, _FRAME_BYTES)]
@@ -144,14 +144,14 @@ def _formats(values: Values) -> NDArray[np.uint8]:
     if not len(values.data):
         return np.full(len(values), _UNKNOWN, np.uint8)
     formats: NDArray[np.uint8] = _FORMAT_OF_BYTE.take(values.data.take(values.starts, mode="clip"))
-    if len(values) and values.sizes.min() <= _FRAME_BYTES:
+    if np.count_nonzero(values.sizes <= _FRAME_BYTES):
         formats[values.sizes < _LEAST_BYTES[formats]] = _UNKNOWN
     return formats
 
 
 def _name_unknown(values: Values, formats: NDArray[np.uint8], malformed: dict[int, str]) -> None:
-    unknown = np.flatnonzero(formats == _UNKNOWN)
-    malformed |= zip(unknown.tolist(), map(_why_unknown, values[unknown]), strict=True)
+    if len(unknown := (formats == _UNKNOWN).nonzero()[0]):
+        malformed |= zip(unknown.tolist(), map(_why_unknown, values[unknown]), strict=True)
     if malformed:  # Protobuf often starts with a line feed, and is then tried as JSON
         for index in malformed.keys() & np.flatnonzero(values.start_with(b"\n")).tolist():
             if _FOREIGN.match(values[index]):

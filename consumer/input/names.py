@@ -32,9 +32,9 @@ class _Codes(Generic[Item]):
     ) -> NDArray[np.int32]:
         """`keys` are the hashes of the items, and `parts` where the values of each one lie."""
         codes = self._by_hash.get(keys)
-        if not len(codes) or codes.min() != MISSING:
+        [missing] = (codes == MISSING).nonzero()
+        if not len(missing):
             return codes
-        missing = np.flatnonzero(codes == MISSING)
         new_keys, firsts = np.unique(keys[missing], return_index=True)
         spelt = zip(*(spellings(data, part[missing[firsts]]) for part in parts), strict=True)
         self._by_hash.add(new_keys, [self._code(texts) for texts in spelt])

@@ -26,6 +26,7 @@ PADDING = np.zeros(8, np.uint8)  # for reading a whole word at the last byte
 SOUND, CUT_SHORT, TRAILING, TOO_MANY_VALUES = range(4)  # what `check` says
 
 _ANYWHERE = 1 << 62
+_SHORT_MAP = 0x80  # the tag of one with under 16 keys, less their number
 _FIRST_BYTES = np.array([2**64 - 2 ** (64 - 8 * count) for count in range(9)], np.uint64)
 
 
@@ -51,8 +52,9 @@ class Routes:
     def follow(self, data: Bytes, at: Positions) -> dict[Path, Positions]:
         """Where each path leads from each position. One that leads nowhere may be left out."""
         found = {} if self._path is None else {self._path: at}
-        for key, inner in self._keys.look_up(data, at).items():
-            found |= self._by_key[key].follow(data, inner)
+        if self._by_key:
+            for key, inner in self._keys.look_up(data, at).items():
+                found |= self._by_key[key].follow(data, inner)
         if self._by_item:
             owners, listed = items(data, at)
             labels = self._item_keys.look_up(data, listed)
@@ -62,7 +64,7 @@ class Routes:
                     found |= onward.follow(data, _nth(owners, listed, step, len(at)))
                 elif step.key in keys:
                     # Backwards, so that the first of several matches is the last one written.
-                    matching = np.flatnonzero(keys[step.key] == self._wanted[step])[::-1]
+                    matching = (keys[step.key] == self._wanted[step]).nonzero()[0][::-1]
                     inner = np.full(len(at), ABSENT)
                     inner[owners[matching]] = listed[matching]
                     found |= onward.follow(data, inner)
@@ -89,7 +91,7 @@ class _Keys:
             np.zeros(len(self._keys), bool),
         )
         _look_up(data, at, self._sizes, self._words, found, seen)
-        return {key: found[k] for k, key in enumerate(self._keys) if seen[k]}
+        return {self._keys[k]: found[k] for k in seen.nonzero()[0].tolist()}
 
 
 def _nth(owners: Positions, listed: Positions, place: int, count: int) -> Positions:
@@ -106,9 +108,13 @@ def _skip(data: Bytes, at: int, end: int) -> tuple[int, int]:
     """Where the value ends, which is past `end` if it is cut short, and how many it is made of."""
     left, count = 1, 0
     while left and at < end:
-        kind, at, size = header(data, at)
         left -= 1
         count += 1
+        tag = np.int64(data[np.uint64(at)]).item()
+        if tag >> 4 == _SHORT_MAP >> 4:  # quicker than `header`, which looks it up
+            at, left = at + 1, left + 2 * (tag - _SHORT_MAP)
+            continue
+        kind, at, size = header(data, at)
         if kind < ARRAY:
             at += size
         else:
@@ -151,6 +157,13 @@ def items(data: Bytes, lists: Positions) -> tuple[Positions, Positions]:
 
 
 @kernel
+def _word(data: Bytes, start: int, size: int) -> np.uint64:
+    """Up to 8 bytes, padded with zeros."""
+    word: np.uint64 = big_endian(data, start, 8) & _FIRST_BYTES[np.uint64(min(8, size))]
+    return word
+
+
+@kernel
 def _look_up(
     data: Bytes,
     maps: Positions,
@@ -166,16 +179,20 @@ def _look_up(
                 for k in range(len(sizes)):
                     found[k, i], seen[k] = BLOCKED, True
             continue
-        for _ in range(entries):
+        for left in range(entries, 0, -1):
             kind, start, size = header(data, at)
             at = start + size if kind < ARRAY else _skip(data, at, _ANYWHERE)[0]
             value_kind, value_start, value_size = header(data, at)
-            for k in range(len(sizes)):
-                same, word = (sizes[k] == size) & (kind == TEXT), 0
-                while same and 8 * word < size:
-                    mask = _FIRST_BYTES[min(8, size - 8 * word)]
-                    same = big_endian(data, start + 8 * word, 8) & mask == words[k, word]
-                    word += 1
-                if same and (value_size or value_kind not in (NIL, TEXT)):
-                    found[k, i], seen[k] = at, True
-            at = value_start + value_size if value_kind < ARRAY else _skip(data, at, _ANYWHERE)[0]
+            if kind == TEXT and (value_size or value_kind not in (NIL, TEXT)):
+                first_word = _word(data, start, size)
+                for k in range(len(sizes)):
+                    if (words[k, 0] == first_word) & (sizes[k] == size):
+                        same = True
+                        for word in range(1, (size + 7) // 8):
+                            same &= _word(data, start + 8 * word, size - 8 * word) == words[k, word]
+                        if same:
+                            found[k, i], seen[k] = at, True
+            if value_kind < ARRAY:
+                at = value_start + value_size
+            elif left > 1:  # or its end is of no interest
+                at, _ = _skip(data, at, _ANYWHERE)

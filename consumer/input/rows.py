@@ -78,7 +78,7 @@ class RowMaker:
             rows["reward_id"] = keys_of(events, side.reward_id, TEXT)
         if self._attributes:
             rows["context"] = self._context_codes(events)
-        return rows.compress(~events.refused) if events.refused.any() else rows
+        return rows.compress(~events.refused) if np.count_nonzero(events.refused) else rows
 
     def _refuse_unnamed(self, events: Events, rows: Table) -> None:
         side = self._side
@@ -104,13 +104,13 @@ class RowMaker:
     def _times_ms(self, events: Events) -> NDArray[np.int64]:
         [path] = self._side.time
         times = self._times.read(events.data, events.at(path))
-        if (unread := np.isnan(times)).any():
+        if np.count_nonzero(unread := np.isnan(times)):
             fault = "neither an epoch time nor ISO 8601; `time_format` reads other spellings"
             if self._side.time_format:
                 fault = f"does not fit the time_format {self._side.time_format}"
             events.refuse(unread, f"`{spell_path(path)}` is missing, or {fault}")
             times[unread] = 0
-        return times.clip(-1, limits.MAX_TIME_MS).astype(np.int64)
+        return np.minimum(times, limits.MAX_TIME_MS).astype(np.int64)
 
     def _context_codes(self, events: Events) -> NDArray[np.int32]:
         parts = [events.at(path) for path in self._attributes]
@@ -149,8 +149,9 @@ def _rewards(events: Events, path: Path) -> NDArray[np.float64]:
     at, subject = events.at(path), f"`{spell_path(path)}`"
     rewards, kinds = numbers(events.data, at)
     rewards[kinds == NIL] = 1.0
-    _refuse_kinds(events, path, kinds, FLOAT)
-    if (quoted := kinds == TEXT).any():
+    if np.count_nonzero(kinds > FLOAT):
+        _refuse_kinds(events, path, kinds, FLOAT)
+    if np.count_nonzero(quoted := kinds == TEXT):
         texts = spellings(events.data, at[quoted])
         rewards[quoted] = [float(text) if _NUMBER.fullmatch(text) else np.nan for text in texts]
         events.refuse(

@@ -62,12 +62,13 @@ def numbers(data: Bytes, at: Positions) -> tuple[NDArray[np.float64], Kinds]:
 
 def spellings(data: Bytes, at: Positions) -> list[str]:
     """Each value as a name, or "" if it is none. Bytes that are not UTF-8 become surrogates."""
-    distinct, indexes = np.unique(at, return_inverse=True)  # a record's items share its values
-    starts, sizes = distinct.copy(), np.empty_like(distinct)
+    positions = at.tolist()
+    distinct = list(dict.fromkeys(positions))  # a record's items share its values
+    starts, sizes = np.array(distinct, np.int64), np.empty(len(distinct), np.int64)
     _measure(data, starts, sizes)
     listed = array_header(len(starts)) + Values(data, starts, sizes).joined()
-    spelt = [_spell(value) for value in msgpack.unpackb(listed, raw=True)]
-    return [spelt[index] for index in indexes.tolist()]
+    spelt = dict(zip(distinct, map(_spell, msgpack.unpackb(listed, raw=True)), strict=True))
+    return list(map(spelt.__getitem__, positions))
 
 
 def _spell(value: Any) -> str:

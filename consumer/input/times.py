@@ -20,7 +20,7 @@ from consumer.core.native.packed import BOOLEAN, FLOAT, NIL, TEXT, Bytes, header
 from consumer.input.scalars import TIMESTAMP, Positions, numbers, spellings
 
 _UNITS_MS = np.array([1e3, 1, 1e-3, 1e-6])  # seconds to nanoseconds
-_NEXT_UNIT_FROM = [1e11, 1e14, 1e17]  # each is the year 5138 in one unit, and 1973 in the next
+_NEXT_UNIT_FROM = np.array([1e11, 1e14, 1e17])  # the year 5138 in one unit, and 1973 in the next
 
 # Java adds a region in brackets. BigQuery, Go and others add UTC, which may follow an offset.
 _ISO = re.compile(r"(.*?)( ?(?:UTC|GMT))?(?:\[([\w/+-]+)\])?", re.S)
@@ -45,17 +45,17 @@ class Times:
         self._unseparated = re.findall("^(?:%[YymdHMS]){2,}|^", time_format)[0]
 
     def read(self, data: Bytes, at: Positions) -> NDArray[np.float64]:
-        """In milliseconds, or NaN. An epoch time's unit is the one that puts it after 1973."""
+        """In milliseconds, at least -1, or NaN. An epoch time's unit puts it after 1973."""
         times, kinds = numbers(data, at)
         times[kinds == BOOLEAN] = np.nan
         written = (kinds > NIL) & (kinds <= FLOAT) if self._format else kinds == TEXT
-        if len(indexes := np.flatnonzero(written)):
+        if len(indexes := written.nonzero()[0]):
             times[indexes] = self._parse(data, at[indexes])
         times[np.isinf(times)] = np.nan
-        stamped = kinds == TIMESTAMP
-        times[stamped] = np.minimum(times[stamped], limits.MAX_TIME_MS / 1000)
-        units = np.searchsorted(_NEXT_UNIT_FROM, times, side="right")
-        times_ms: NDArray[np.float64] = np.maximum(times, -1) * _UNITS_MS[units]
+        if np.count_nonzero(stamped := kinds == TIMESTAMP):
+            times[stamped] = np.minimum(times[stamped], limits.MAX_TIME_MS / 1000)
+        units = _NEXT_UNIT_FROM.searchsorted(times, side="right")
+        times_ms: NDArray[np.float64] = np.maximum(times, -1e-3) * _UNITS_MS[units]
         return times_ms.round()
 
     def _parse(self, data: Bytes, at: Positions) -> NDArray[np.float64]:

@@ -25,6 +25,7 @@ from consumer.kafka.port import (
     Topic,
     Writer,
 )
+from consumer.kafka.read_ahead import reading_ahead
 from consumer.kafka.reader import KafkaReader
 from consumer.kafka.writer import ClosingProducer, KafkaWriter, Producer
 from consumer.topics import TopicSpec
@@ -150,7 +151,9 @@ class KafkaCluster:
             self.admin.delete_records({TopicPartition(*partition): offset}, timeout_ms=2_000)
 
     def reader(self) -> Reader[Record]:
-        return KafkaReader(self._connect("consumer").client)
+        return KafkaReader(
+            self._connect("consumer", **reading_ahead(self._options["consumer"])).client
+        )
 
     def writer(self) -> Writer:
         return KafkaWriter(lambda: Producer(self._connect("producer").client))

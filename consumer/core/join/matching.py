@@ -61,11 +61,10 @@ from consumer.core.native.queue import (
     entry,
     newest,
     older,
-    prefetch_bucket,
-    prefetch_entry,
+    prefetch_searches,
 )
 
-_SOON, _LATER = 8, 16  # rows ahead, for the two steps of a prefetch
+_PREFETCHED_ROWS = 128
 
 
 @kernel
@@ -99,15 +98,11 @@ def match(
         )
 
     for i in range(len(rows)):
-        soon, later = min(i + _SOON, len(rows) - 1), min(i + _LATER, len(rows) - 1)
-        prefetch_bucket(impressions, keys[0, later])
-        prefetch_entry(impressions, keys[0, soon])
-        prefetch_bucket(rewards, keys[1, later])
-        prefetch_entry(rewards, keys[1, soon])
         has_shared = shard.counts[SHARED_READ] > 0
-        if has_shared:
-            prefetch_bucket(rewards, keys[2, later])
-            prefetch_entry(rewards, keys[2, soon])
+        if i % _PREFETCHED_ROWS == 0:
+            for which in range(2 + has_shared):
+                coming = keys[which, i : i + _PREFETCHED_ROWS]
+                prefetch_searches(rewards if which else impressions, coming)
         row, key = rows[i], keys[0, i]
         scope = scopes[row.experiment]
         is_shared, has_key = scope.number == EVERY_EXPERIMENT, key_of(row, scope) != NO_ID
@@ -224,10 +219,10 @@ def _add_shared(context: Record, running: Table, row: Record, reward: Record) ->
     impressions = queue_at(context.impressions)
     count(context, NO_EXPERIMENT, SHARED_READ, 1)
     reward.packed |= SHARED
-    for i in range(len(running)):  # so that their cache misses overlap
-        prefetch_bucket(impressions, key_of(row, running[i]) ^ running[i].salt)
+    keys = np.empty(len(running), np.uint64)
     for i in range(len(running)):
-        prefetch_entry(impressions, key_of(row, running[i]) ^ running[i].salt)
+        keys[i] = key_of(row, running[i]) ^ running[i].salt
+    prefetch_searches(impressions, keys)
     for i in range(len(running)):
         scope = running[i]
         key = key_of(row, scope)

@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 from consumer.core.native import Table
 from consumer.core.native.jit import kernel
 from consumer.core.native.memory import prefetch, record_at
+from consumer.core.native.pages import on_huge_pages
 
 # Every entry starts with these fields.
 ENTRY = np.dtype([("key", "u8"), ("packed", "i8"), ("due_s", "u4"), ("link", "u4")])
@@ -93,17 +94,20 @@ def older(queue: Handle, number: int) -> int:
 
 
 @kernel
-def prefetch_bucket(queue: Handle, key: np.uint64) -> None:
-    """A search has two cache misses, which cost more than all the rest. This starts the first."""
-    prefetch(_bucket(queue, key))
+def prefetch_searches(queue: Handle, keys: NDArray[np.uint64]) -> None:
+    """Load what a search for each key will read: its bucket, and then the first two entries.
 
-
-@kernel
-def prefetch_entry(queue: Handle, key: np.uint64) -> None:
-    """And this the second, a little later."""
-    number = _newest_in_bucket(queue, key)
-    if number >= queue.tail:
-        prefetch(address(queue, number))
+    These cache misses cost more than all the rest of a search. In short loops they overlap.
+    """
+    if queue.head == queue.tail:
+        return
+    for key in keys:
+        prefetch(_bucket(queue, key))
+    for key in keys:
+        prefetch(address(queue, max(_newest_in_bucket(queue, key), queue.tail)))
+    for key in keys:
+        number = max(_newest_in_bucket(queue, key), queue.tail)
+        prefetch(address(queue, max(number - 1 - entry(queue, number).link, queue.tail)))
 
 
 @kernel
@@ -196,7 +200,7 @@ class Queue:
         end = self._fields["limit"] = int(self._fields["head"]) + count
         missing = end // self._page_size + 1 - int(self._fields["first_page"]) - len(self._pages)
         if missing > 0:
-            self._pages.extend(np.empty(self._page_size, self.dtype) for _ in range(missing))
+            self._pages.extend(on_huge_pages(self._page_size, self.dtype) for _ in range(missing))
             self._publish_pages()
         load = _HUGE_LOAD if len(self._buckets) >= _HUGE_BUCKETS else 1
         if len(self) + count > load * len(self._buckets):
@@ -276,7 +280,7 @@ class Queue:
         self._fields["pages"] = self._addresses.ctypes.data
 
     def _rebuild_index(self, capacity: int) -> None:
-        self._buckets = np.zeros(1 << max(capacity, _MIN_BUCKETS).bit_length(), np.uint32)
+        self._buckets = on_huge_pages(1 << max(capacity, _MIN_BUCKETS).bit_length(), _BUCKET)
         self._fields["buckets"] = self._buckets.ctypes.data
         self._fields["bucket_mask"] = len(self._buckets) - 1
         _link_from(self.handle, int(self._fields["tail"]))

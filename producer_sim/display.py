@@ -21,7 +21,7 @@ BAR_CELLS = 6
 
 
 def progress(traffic: Traffic, decision: Decision | None) -> str:
-    sent = f"{traffic.impressions.sum():,} impressions, {traffic.clicks.sum():,} clicks"
+    sent = f"{traffic.impressions.sum():,} {traffic.counting}, {traffic.clicks.sum():,} clicks"
     if decision is None:
         return f"{sent}; no decision yet, so arms are served evenly. Is `ucb run` running?"
     return f"{sent}; the leader is {printable(decision.leader or 'not known yet')}"
@@ -41,7 +41,7 @@ def true_counts(traffic: Traffic, elapsed_s: float) -> dict[str, Any]:
 
 
 def true_counts_table(traffic: Traffic, elapsed_s: float) -> Group:
-    table = _table("arm", "impressions", "clicks", "reward", "true mean")
+    table = _table("arm", traffic.counting, "clicks", "reward", "true mean")
     means = traffic.world.means(traffic.elapsed_ms)
     for arm, mean in zip(true_counts(traffic, elapsed_s)["arms"], means, strict=True):
         counts = f"{arm['impressions']:,}", f"{arm['clicks']:,}", f"{arm['reward']:,.2f}"
@@ -94,7 +94,8 @@ def _most_served(decision: Decision | None, context: dict[str, str]) -> str:
 
 def _policy(traffic: Traffic, decision: Decision | None, names: list[str], bars: bool) -> Table:
     title = f"{traffic.scenario.declare['policy']}: lost {traffic.audience.regret:,.0f}"
-    table = _table("shown", "clicks", "bounds", "weight", title=title)
+    shown = "units" if traffic.counting == "units" else "shown"
+    table = _table(shown, "clicks", "bounds", "weight", title=title)
     arms = {arm.arm: arm for arm in decision.arms} if decision else {}
     for arm in map(arms.get, names):
         if decision is None or arm is None:

@@ -26,6 +26,7 @@ class Traffic:
         self.audience = Audience(scenario, seed, config)
         self.world = self.audience.world
         self.goal = config.goal
+        self.counting = f"{config.per}s"  # what `impressions` holds
         self.elapsed_ms = 0
         self.impressions = np.zeros(len(scenario.arms), np.int64)
         self.clicks = np.zeros(len(scenario.arms), np.int64)

@@ -94,10 +94,10 @@ def _print(log: Log, columns: dict[str, str], result: Backtest) -> None:
     table = Table("policy", box=box.SIMPLE_HEAD, show_edge=False)
     for header in ("mean reward", "95% interval", "total", "rows used"):
         table.add_column(header, justify="right", overflow="fold")
-    table.add_row("as logged", f"{result.logged_mean:#.4g}", "", f"{log.rewards.sum():,.0f}")
+    table.add_row("as logged", _figure(result.logged_mean), "", f"{log.rewards.sum():,.0f}")
     for policy, (mean, lower, upper) in result.estimates.items():
-        interval, learnt = f"{lower:#.4g} to {upper:#.4g}", result.plays[policy].rows
-        table.add_row(policy, f"{mean:#.4g}", interval, f"{mean * rows:,.0f}", f"{learnt:,}")
+        interval, learnt = f"{_figure(lower)} to {_figure(upper)}", result.plays[policy].rows
+        table.add_row(policy, _figure(mean), interval, f"{mean * rows:,.0f}", f"{learnt:,}")
     Console().print(table)
     for policy, (_, lower, upper) in result.estimates.items():
         if lower <= result.logged_mean <= upper:
@@ -107,3 +107,8 @@ def _print(log: Log, columns: dict[str, str], result: Backtest) -> None:
             print(f"{policy} would have earned {side} than what was served.")
     for policy, reason in result.refused.items():
         print(f"There is no answer for {policy}: {reason}.")
+
+
+def _figure(number: float) -> str:
+    """At least four digits."""
+    return f"{number:,.0f}" if abs(number) >= 999.5 else f"{number:#.4g}"

@@ -11,7 +11,7 @@ from consumer import Decision
 from consumer.core.experiment import Config
 from consumer.serving.choice import Chooser
 from producer_sim.scenario import Scenario
-from producer_sim.world import World
+from producer_sim.world import Floats, World
 
 Events = NDArray[np.void]
 
@@ -34,7 +34,6 @@ EVENT = np.dtype(
 FATES = ("counted", "duplicate", "late", "malformed")
 COUNTED, DUPLICATE, LATE, MALFORMED = range(len(FATES))
 
-MAX_CHOICES = 2_000  # in a segment and a step; more are drawn from these, to keep up high rates
 MAX_RETURN_GAP = 100_000  # impressions
 
 
@@ -45,8 +44,8 @@ class Audience:
         self.world = World(scenario, seed)
         self.served = 0
         self.regret = 0.0  # the reward expected of each visitor's best arm, less that of theirs
-        self._scenario, self._seed, self._config = scenario, seed, config
-        self._people, self._reuse = np.random.default_rng([seed, 2]).spawn(2)
+        self._scenario, self._config = scenario, config
+        self._people = np.random.default_rng([seed, 2])
         self._places = {arm: place for place, arm in enumerate(self.world.arms)}
         self._first_visits: Events = np.empty(0, EVENT)  # of those who may yet return
         # Well within the window, so that the worker never takes a return for a new unit.
@@ -59,9 +58,9 @@ class Audience:
         visits["serial"] = visits["unit"] = np.arange(self.served, self.served + count)
         visits["time_ms"] = (visits["serial"] + 1) * 1000 / self._scenario.impressions_per_second
         self.served += count
-        kind, habit, whose = self._people.random((count, 3)).T
+        kind, luck, habit, whose = self._people.random((count, 4)).T
         visits["segment"] = np.searchsorted(np.cumsum(self.world.shares[:-1]), kind)
-        self._serve(visits, decision)
+        self._serve(visits, decision, luck)
         self._bring_back(visits, habit < self._scenario.returning, whose)
         if count:
             counted = visits["fate"] == COUNTED
@@ -80,24 +79,23 @@ class Audience:
         clicks["fate"] = np.where(response.delay_ms > self._config.window_ms, LATE, COUNTED)
         return clicks
 
-    def _serve(self, visits: Events, decision: Decision | None) -> None:
-        """As `DecisionClient.choose` does."""
+    def _serve(self, visits: Events, decision: Decision | None, luck: Floats) -> None:
+        """With the chances that `DecisionClient.choose` gives, but for all visits at once."""
         known = {arm.arm for arm in decision.arms if arm.state is None} if decision else set()
         ours = known & self._places.keys()
         chooser = Chooser(self._scenario.experiment, decision if ours else None)
         offer = None if ours and ours == known else tuple(self._places)
         for segment in np.unique(visits["segment"]):
             rows = np.flatnonzero(visits["segment"] == segment)
-            context = self.world.contexts[segment]
-            units = visits["unit"][rows[:MAX_CHOICES]].tolist()
-            choices = [chooser.choose(f"{self._seed}/{unit}", offer, context) for unit in units]
-            chosen = np.array([(self._places[c.arm], c.holdout) for c in choices if c])
-            more = self._reuse.integers(len(chosen), size=len(rows) - len(chosen))
-            visits["arm"][rows], visits["holdout"][rows] = np.vstack([chosen, chosen[more]]).T
+            odds = chooser.odds(offer, self.world.contexts[segment])
+            held_out, arms, chances = np.array(
+                sorted((choice.holdout, self._places[choice.arm], p) for choice, p in odds)
+            ).T
+            edges = np.cumsum(chances)
+            chosen = np.searchsorted(edges, luck[rows] * edges[-1], side="right")
+            visits["arm"][rows], visits["holdout"][rows] = arms[chosen], held_out[chosen]
 
-    def _bring_back(
-        self, visits: Events, returning: NDArray[np.bool_], whose: NDArray[np.float64]
-    ) -> None:
+    def _bring_back(self, visits: Events, returning: NDArray[np.bool_], whose: Floats) -> None:
         """Make some of the visits those of recent users, who keep their arm."""
         if not self._return_gap:
             return

@@ -78,6 +78,16 @@ class Chooser:
         segment = _HOLDOUT if held_out else self._index.place(context) if self._index else 0
         return (self._races.get((segment, offer)) or self._race(segment, offer)).winner(seed)
 
+    def odds(self, offer: Offer, context: Mapping[str, object]) -> list[tuple[Choice, float]]:
+        """Each choice that a new unit could get, and its chance. For simulations."""
+        segment = self._index.place(context) if self._index else 0
+        holdout = self._holdout_below / 2**64
+        return [
+            (choice, share * choice.probability)
+            for side, share in ((segment, 1 - holdout), (_HOLDOUT, holdout))
+            for choice in self._choices(side, offer).values()
+        ]
+
     def _playing(self, offer: Offer) -> set[str]:
         """The arms that a request may be served."""
         if offer in self._in_play:
@@ -101,6 +111,14 @@ class Chooser:
         return playing
 
     def _race(self, segment: int, offer: Offer) -> Race[Choice]:
+        choices = self._choices(segment, offer)
+        weights = {arm: choice.probability for arm, choice in choices.items()}
+        if len(self._races) >= _MAX_CACHED_RACES:
+            self._races.clear()
+        race = self._races[segment, offer] = Race(weights, choices)
+        return race
+
+    def _choices(self, segment: int, offer: Offer) -> dict[str, Choice]:
         playing, held_out = self._playing(offer), segment == _HOLDOUT
         if held_out:
             weights = _even(playing)
@@ -108,11 +126,7 @@ class Chooser:
             weights = self._weights(segment, playing)
             if offer is not None:
                 weights = self._fitted(weights, playing)
-        choices = {arm: Choice(arm, w, self._version, held_out) for arm, w in weights.items()}
-        if len(self._races) >= _MAX_CACHED_RACES:
-            self._races.clear()
-        race = self._races[segment, offer] = Race(weights, choices)
-        return race
+        return {arm: Choice(arm, w, self._version, held_out) for arm, w in weights.items()}
 
     def _weights(self, segment: int, playing: set[str]) -> dict[str, float]:
         """The published ones. Past the last segment come the arms' own."""

@@ -244,3 +244,13 @@ def test_the_documented_vectors_hold():
         choice = banner.choose(unit, None)
         assert (choice.arm, choice.holdout) == (arm, json.loads(holdout))
         assert documented()["words"](f"banner\0{unit}")[0] == int(seed, 16)
+
+
+@pytest.mark.parametrize("context", [{"device": "tv"}, {}])
+@pytest.mark.parametrize("offer", [None, ("a", "new")])
+def test_the_odds_are_those_of_choosing(context, offer):
+    tv = Segment({"device": "tv"}, "b", (0, 0), (0, 0), (0.1, 0.9))
+    serving = chooser({"a": 0.7, "b": 0.3}, holdout=0.2, segments=(tv,))
+    choices = Counter(serving.choose(unit, offer, context) for unit in UNITS)
+    shares = {choice: count / len(UNITS) for choice, count in choices.items()}
+    assert shares == pytest.approx(dict(serving.odds(offer, context)), abs=0.012)

@@ -65,7 +65,8 @@ def least_acls(settings: Settings) -> dict[str, list[Acl]]:
         "client": on("topic", [layout.decisions], "Read"),
         "admin": on("topic", [layout.journal], "Read Write")
         + on("topic", [layout.decisions, layout.snapshots], "Read"),
-        "check": on("topic", inputs, "Read DescribeConfigs"),
+        "check": on("topic", inputs, "Read DescribeConfigs")
+        + on("topic", [layout.journal, layout.decisions], "Read"),
         "create": on("topic", layout.topics, "Create Describe"),
         "reset": on("topic", layout.topics, "Delete") + on("group", layout.groups, "Delete"),
     }

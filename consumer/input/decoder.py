@@ -117,7 +117,7 @@ class Decoder:
     def _plan(self, sides: tuple[int, ...]) -> tuple[Transcoder, list["_Group"]]:
         settings = self._settings
         by_each: dict[Paths, list[_Claimant]] = defaultdict(list)
-        for number, types in _types_by_side(settings, sides).items():
+        for number, types in types_by_side(settings, sides).items():
             side = settings.fields_of(settings.sides[number])
             maker = RowMaker(settings, number, (self.experiments, self.arms, self.contexts))
             by_each[side.each].append(_Claimant(side, hash_ids(list(types)), maker))
@@ -127,7 +127,7 @@ class Decoder:
         return Transcoder(paths, self._schemas), groups
 
 
-def _types_by_side(settings: Settings, sides: tuple[int, ...]) -> dict[int, frozenset[str]]:
+def types_by_side(settings: Settings, sides: tuple[int, ...]) -> dict[int, frozenset[str]]:
     """The types that each side of one topic takes. With none, it takes every event."""
     fields, has_impressions = settings.fields, 0 in sides
     goals = {n: settings.goals[settings.sides[n]] for n in sides if n > 1}

@@ -48,7 +48,7 @@ class Events:
 
     def have(self, paths: Paths) -> bool:
         """False if it is plain that no event has all of these."""
-        return all(map(self._fields.__contains__, paths))
+        return bool(paths) and all(map(self._fields.__contains__, paths))
 
     def at(self, path: Path) -> Positions:
         if path not in self._fields:

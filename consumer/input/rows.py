@@ -70,7 +70,7 @@ class RowMaker:
         if events.have(side.holdout):
             self._set_holdout(events, rows)
         if self._number and events.have(side.reward):
-            rows["reward"] = _rewards(events, side.reward[0])
+            rows["reward"] = rewards_of(events, side.reward[0])
         if len(self._refund_types):
             refunds = among(keys_of(events, side.type, FLOAT), self._refund_types)
             rows["reward"][refunds] = 0 - np.abs(rows["reward"][refunds])
@@ -145,7 +145,7 @@ def _codes(events: Events, paths: Paths, names: Names) -> NDArray[np.int32]:
     return names.codes(keys, events.data, [events.at(path) for path in paths])
 
 
-def _rewards(events: Events, path: Path) -> NDArray[np.float64]:
+def rewards_of(events: Events, path: Path) -> NDArray[np.float64]:
     at, subject = events.at(path), f"`{spell_path(path)}`"
     rewards, kinds = numbers(events.data, at)
     rewards[kinds == NIL] = 1.0

@@ -35,8 +35,8 @@ def _single(value: object) -> Paths:
     return paths
 
 
-def _each(value: object) -> Paths:
-    return () if value in ([], "[]") else _several(value)
+def _or_none(read: values.Reader) -> values.Reader:
+    return lambda value: () if value in ([], "[]") else read(value)
 
 
 def _time_format(value: object) -> str:
@@ -68,10 +68,11 @@ def _named(value: object, read: values.Reader) -> dict[str, Any]:
 
 
 _SIDE: dict[str, values.Reader] = {
-    **dict.fromkeys(["experiment", "arm", "impression_id", "unit", "reward_id"], _several),
-    **dict.fromkeys(["reward", "holdout", "type", "time"], _single),
+    **dict.fromkeys(["experiment", "arm", "impression_id", "unit"], _several),
+    **dict.fromkeys(["holdout", "type", "time"], _single),
+    **dict.fromkeys(["reward_id", "each"], _or_none(_several)),
+    "reward": _or_none(_single),
     "time_format": _time_format,
-    "each": _each,
 }
 KEYS: dict[str, Any] = {
     **_SIDE,

@@ -133,6 +133,11 @@ def load_settings(path: Path | str | None = None) -> Settings:
     return _settings(given)
 
 
+def read_settings(document: dict[str, Any]) -> Settings:
+    """From a file's tables alone, with no variables."""
+    return _settings(_read_table(document, KEYS, Path()))
+
+
 def flattened(table: Mapping[str, Any], within: Keys = ()) -> Iterator[tuple[Keys, Any]]:
     for key, value in table.items():
         if isinstance(value, Mapping):

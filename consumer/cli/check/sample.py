@@ -1,75 +1,85 @@
-"""The newest input events, read as the worker would read them."""
+"""The newest input records, and what Kafka holds of the experiments."""
 
-from collections import Counter, deque
+from collections import deque
+from collections.abc import Mapping
 from contextlib import closing, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-import numpy as np
-
-from consumer.cli.check.suggest import Event, flatten
-from consumer.core.events import ROW
-from consumer.core.native import Table
-from consumer.input.decoder import Decoder
-from consumer.input.formats import whole_records
-from consumer.input.schemas import schemas_for
-from consumer.kafka.port import Partition, RefusedError
+from consumer.admin.states import current_standings
+from consumer.core.commands import Standing
+from consumer.errors import InputError
+from consumer.kafka.port import Chunk, Partition, RefusedError
+from consumer.kafka.records.values import Values
 from consumer.kafka.scan import read_tails
 from consumer.kafka.tuned import TunedCluster
 from consumer.settings import Settings
+from consumer.topics import Layout
+from consumer.worker.warm import warm_up
 
-MAX_EXAMPLES = 20_000  # of a topic
-MAX_EXAMPLE_BYTES = 16 << 10
+MAX_TOPIC_BYTES = 512 << 20
 
 
-@dataclass
+@dataclass(frozen=True)
 class TopicSample:
-    sides: tuple[int, ...]
-    records: int = 0
-    ignored: int = 0
-    compacted: bool = False  # by its config, if that may be read
-    gaps: int = 0  # offsets that compaction has emptied
-    malformed: Counter[str] = field(default_factory=Counter)
-    rows: Table = field(default_factory=lambda: np.zeros(0, ROW))
-    whole_since_ms: int | None = None  # None if the sample is all that the topic ever held
-    examples: list[bytes] = field(default_factory=list)
+    partitions: list[list[Chunk]]  # those that have records
+    compacted: bool  # by its config, if that may be read
+
+    @property
+    def chunks(self) -> list[Chunk]:
+        return [chunk for chunks in self.partitions for chunk in chunks]
+
+    @property
+    def records(self) -> int:
+        return sum(len(chunk.values) + len(chunk.unreadable) for chunk in self.chunks)
+
+    @property
+    def gaps(self) -> int:
+        """Offsets that compaction has emptied."""
+        return sum(count for chunk in self.chunks for _, count in chunk.gaps)
 
 
-class Sampler:
-    def __init__(self, cluster: TunedCluster, settings: Settings) -> None:
-        self._cluster, self._settings = cluster, settings
-        self._decoder = Decoder(settings)
+@dataclass(frozen=True)
+class Sample:
+    topics: Mapping[str, TopicSample]
+    standings: Mapping[str, Standing] | None  # None if Kafka does not let us read them
 
-    def sample(self, topic: str, partition_count: int, records: int) -> TopicSample:
-        sample = TopicSample(self._settings.sides_of(topic))
-        with suppress(RefusedError):
-            sample.compacted = "compact" in self._cluster.configs(topic).get("cleanup.policy", "")
-        partitions = [Partition(topic, number) for number in range(partition_count)]
-        examples = {p: deque[bytes](maxlen=MAX_EXAMPLES // partition_count + 1) for p in partitions}
-        length = -(-records // partition_count)
-        parts, started, starts_ms = [sample.rows], set(), []
-        with closing(self._cluster.chunk_reader()) as reader:
-            for partition, chunks in read_tails(self._cluster, reader, partitions, length):
-                for chunk in chunks:
-                    decoded = self._decoder.decode(chunk.values, chunk.times_ms, sample.sides)
-                    sample.records += len(chunk.values) + len(chunk.unreadable)
-                    sample.gaps += sum(count for _, count in chunk.gaps)
-                    sample.ignored += len(decoded.ignored)
-                    sample.malformed.update(decoded.malformed.values())
-                    sample.malformed.update(batch.reason for batch in chunk.unreadable)
-                    parts.append(decoded.rows)
-                    examples[partition].extend(
-                        value for value in chunk.values if value and len(value) <= MAX_EXAMPLE_BYTES
-                    )
-                    if len(decoded.rows) and partition not in started:
-                        started.add(partition)
-                        if chunk.offsets[0] > 0:
-                            starts_ms.append(int(decoded.rows["time_ms"][0]))
-        sample.rows = np.concatenate(parts, dtype=ROW)
-        sample.whole_since_ms = max(starts_ms, default=None)
-        sample.examples = [value for values in examples.values() for value in values]
-        return sample
 
-    def events(self, sample: TopicSample) -> list[Event]:
-        """The examples that are maps, whatever their fields."""
-        records = whole_records(sample.examples, schemas_for(self._settings))
-        return [dict(flatten(record)) for record in records if isinstance(record, dict)]
+def take_sample(settings: Settings, records: int) -> Sample:
+    names = settings.input_topics
+    with closing(TunedCluster(settings.bootstrap_servers, settings.kafka)) as cluster:
+        topics = cluster.topics(names)
+        if missing := [name for name in names if name not in topics]:
+            raise InputError(
+                f"there is no topic {' or '.join(missing)}; set impression_topics and click_topics"
+                + ", and each goal's topics" * bool(settings.goals)
+            )
+        warm_up(settings)  # after the errors that need no wait; it says so if it has to compile
+        tails = {name: _tail(cluster, name, topics[name].partitions, records) for name in names}
+        return Sample(tails, _standings(cluster, Layout(settings.name)))
+
+
+def size_of(chunk: Chunk) -> int:
+    return int(Values.of(chunk.values).sizes.sum())
+
+
+def _tail(cluster: TunedCluster, topic: str, partition_count: int, records: int) -> TopicSample:
+    compacted = False
+    with suppress(RefusedError):
+        compacted = "compact" in cluster.configs(topic).get("cleanup.policy", "")
+    kept = {Partition(topic, number): deque[Chunk]() for number in range(partition_count)}
+    room = dict.fromkeys(kept, MAX_TOPIC_BYTES // partition_count)
+    with closing(cluster.chunk_reader()) as reader:
+        for at, chunks in read_tails(cluster, reader, kept, -(-records // partition_count)):
+            kept[at].extend(chunks)
+            room[at] -= sum(map(size_of, chunks))
+            while room[at] < 0 and len(kept[at]) > 1:
+                room[at] += size_of(kept[at].popleft())
+    return TopicSample([list(chunks) for chunks in kept.values() if chunks], compacted)
+
+
+def _standings(cluster: TunedCluster, layout: Layout) -> dict[str, Standing] | None:
+    try:
+        own = cluster.topics([layout.journal, layout.decisions])
+        return current_standings(cluster, layout, own[layout.journal]) if len(own) == 2 else {}
+    except RefusedError:
+        return None

@@ -62,8 +62,8 @@ def decide(
         decision = structs.replace(decision, arms=tuple(marked))
     counts = roster.join.experiment_counts["counts"][experiment.number].tolist()
     dropped = {name: count for name, count in zip(COUNTERS, counts, strict=True) if count > 0}
-    if segmented and (merged := roster.segments.experiments[experiment.number].merged):
-        dropped["too_many_segments"] = merged
+    if segmented:
+        dropped |= _coarsened(roster, goals, experiment)
     results = {g: _watch(roster, goals, g, experiment, arms, decision.control) for g in watched}
     started_ms = int(activity.experiments["started_ms"][experiment.number])
     settings = structs.replace(experiment.declaration or _NO_SETTINGS, arms=())
@@ -114,6 +114,16 @@ def _segmented(
     place = arms.names.index(control) if control in arms.names else NOBODY
     segments = roster.segments.experiments[number]
     return by_segment.assess(tally, cells, segments, number, arms.slots, arms.in_play, place)
+
+
+def _coarsened(roster: Roster, goals: Goals, experiment: Experiment) -> dict[str, int]:
+    """The impressions that had no room in their own segment, by reason."""
+    number, cells = experiment.number, goals.cells[experiment.goal]
+    counts = {
+        "too_many_segments": roster.segments.experiments[number].merged,
+        "too_many_cells": int(cells.experiments["unplaced"][number]),
+    }
+    return {reason: count for reason, count in counts.items() if count > 0}
 
 
 def _watch(

@@ -35,6 +35,8 @@ MAX_LEARNT_ARMS = 50_000
 # Those count only live experiments. Dormant ones are kept until the shard has this many in all.
 MAX_KEPT_EXPERIMENTS = 15_000
 MAX_KEPT_ARMS = 150_000
+MAX_KEPT_SEGMENTS = 80_000
+MAX_KEPT_CELLS = 200_000
 MAX_EXPERIMENTS = 25_000
 MAX_SLOTS = 1 << 19
 MAX_SHARD_SEGMENTS = 100_000

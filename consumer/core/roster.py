@@ -137,8 +137,12 @@ class Roster:
     @property
     def is_overfull(self) -> bool:
         """Whether a dormant experiment has to go."""
-        too_many = len(self.experiments) > limits.MAX_KEPT_EXPERIMENTS
-        return too_many or self._arms > limits.MAX_KEPT_ARMS
+        return (
+            len(self.experiments) > limits.MAX_KEPT_EXPERIMENTS
+            or self._arms > limits.MAX_KEPT_ARMS
+            or self.segments.size > limits.MAX_KEPT_SEGMENTS
+            or any(len(each.table) > limits.MAX_KEPT_CELLS for each in self._goals.cells.values())
+        )
 
     def declare(self, name: str, declaration: Declaration) -> Experiment | None:
         experiment = self.experiments.get(name)

@@ -24,6 +24,7 @@ CELLS = {
 EXPERIMENTS = {
     "has_cells": Column("has_cells", "?"),
     "restarted": Column("restarted", "?"),
+    "unplaced": Column("unplaced", "<i8"),
     "periods": Column("periods", "u1"),
     "start_ms": Column("start_ms", "(32,)<i8"),
 }

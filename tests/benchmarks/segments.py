@@ -40,7 +40,8 @@ def _linear(policy, alphas):
 _VW_OPTIONS = [
     *(f"--squarecb --gamma_scale {g} -l {rate}" for g in (10, 50) for rate in (0.002, 0.01, 0.05)),
     *(f"--epsilon 0.05 -l {rate}" for rate in (0.002, 0.01)),
-    "--softmax --lambda 300 -l 0.01",
+    *(f"--softmax --lambda {sharpness} -l 0.01" for sharpness in (150, 300, 600)),
+    "--softmax --lambda 300 -l 0.02",
     "--bag 4 --epsilon 0.01 -l 0.01",
 ]
 SEARCHES = {

@@ -116,6 +116,8 @@ def _notes(decision: Decision) -> Iterator[str]:
             f"Impressions counted in a coarser segment, since there are too many: {merged:,}. "
             "Take an attribute with very many values out of segment_by."
         )
+    if unplaced := dropped.pop("too_many_cells", 0):
+        yield f"Impressions counted with no attributes, since the shard is full: {unplaced:,}."
     if dropped:
         yield f"Dropped: {', '.join(f'{count:,} {reason}' for reason, count in dropped.items())}."
     yield verdict(decision)

@@ -35,6 +35,7 @@ EXPERIMENT = np.dtype(
     [
         ("has_cells", "i8"),
         ("restarted", "i8"),  # whether its unassigned counts were served by other attributes
+        ("unplaced", "i8"),  # impressions of a segment that found the table of cells full
         ("periods", "i8"),  # the tally's, as they were when the cells were last added to
         ("start_ms", "i8", PERIODS),
     ]
@@ -45,12 +46,12 @@ _ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
 class Cells:
-    _table: Table  # with room to grow
-    _size: int
-
     def __init__(self, table: Table | None = None, experiments: Table | None = None) -> None:
         self.experiments: Table = np.zeros(0, EXPERIMENT) if experiments is None else experiments
-        self._reset(np.zeros(0, CELL) if table is None else table)
+        self._table: Table = np.zeros(0, CELL) if table is None else table  # with room to grow
+        self._size, self._places = len(self._table), Lookup()
+        self._rows: dict[int, Integers] = {}  # by experiment, in order
+        self._index(np.arange(self._size))
 
     @property
     def table(self) -> Table:
@@ -91,10 +92,18 @@ class Cells:
         return own
 
     def close(self, number: int) -> None:
+        """The table's last rows fill the gaps, so that closing many in a row is quick."""
         if not self.has(number):
             return
         self.experiments[number] = 0
-        self._reset(self.table.compress(self.table["experiment"] != number))
+        own, end = self._rows.pop(number, _NO_ROWS), self._size
+        self._size, self._places = end - len(own), Lookup()
+        gaps, last = own[own < self._size], np.setdiff1d(np.arange(self._size, end), own)
+        self._table[gaps] = self._table[last]
+        self._table[self._size : end] = 0
+        for other in np.unique(self._table["experiment"][gaps]).tolist():
+            self._rows[other] = self._rows[other][self._rows[other] < self._size]
+        self._index(gaps)
 
     def restart(self, number: int) -> None:
         """Drop the cells of attributes that no longer apply."""
@@ -119,6 +128,9 @@ class Cells:
             firsts = new[np.sort(np.unique(keys[new], return_index=True)[1])]
             self._open(numbers[firsts], outcomes["slot"][firsts], segments[firsts])
             places = self._find(keys)
+            unplaced = new[(places[new] == MISSING) & (segments[new] != 0)]
+            is_shown = outcomes["flags"][unplaced] & CLICK == 0
+            np.add.at(self.experiments["unplaced"], numbers[unplaced], is_shown)
         for number in _find_merged(outcomes, self.experiments, tally.experiments).tolist():
             self._follow(number, tally)
         _book(outcomes, places, self._table, tally.experiments)
@@ -130,11 +142,6 @@ class Cells:
             self._places.add(_keys(new["slot"], new["segment"]), np.arange(known, self._size))
         return self._places.get(keys)
 
-    def _reset(self, table: Table) -> None:
-        self._table, self._size, self._places = table, len(table), Lookup()
-        self._rows: dict[int, Integers] = {}  # by experiment
-        self._index(0, len(table))
-
     def _open(self, numbers: Table, slots: Table, segments: Table) -> None:
         start = self._size
         size = min(len(slots), limits.MAX_SHARD_CELLS - start)
@@ -142,16 +149,14 @@ class Cells:
         self._table = grown(self._table, start + size)
         for field, values in ("experiment", numbers), ("slot", slots), ("segment", segments):
             self._table[field][start : start + size] = values[:size]
-        self._index(start, start + size)
+        self._index(np.arange(start, start + size))
 
-    def _index(self, start: int, end: int) -> None:
-        if start == end:
-            return
-        cells = self._table[start:end]
-        order = np.argsort(cells["experiment"], kind="stable")
-        numbers, firsts = np.unique(cells["experiment"][order], return_index=True)
-        for number, rows in zip(numbers.tolist(), np.split(start + order, firsts[1:]), strict=True):
-            self._rows[number] = np.concatenate([self._rows.get(number, _NO_ROWS), rows])
+    def _index(self, rows: Integers) -> None:
+        owners = self._table["experiment"][rows]
+        order = np.argsort(owners)
+        numbers, firsts = np.unique(owners[order], return_index=True)
+        for number, own in zip(numbers.tolist(), np.split(rows[order], firsts)[1:], strict=True):
+            self._rows[number] = np.sort(np.concatenate([self._rows.get(number, _NO_ROWS), own]))
 
     def _follow(self, number: int, tally: Tally) -> None:
         """Merge the periods that the tally has merged."""

@@ -197,7 +197,8 @@ def _report(
     # The table's own bounds allow for seasons and for changes that are only suspected.
     table[rows.LOWER] = np.minimum(table[rows.LOWER], lower)
     table[rows.UPPER] = np.maximum(table[rows.UPPER], upper).clip(max=1 if noise.binary else None)
-    table[rows.MEAN] = standardise.means(strata, history)
+    is_exposed = strata.exposure.any((1, 2))  # or else the raw mean is all there is
+    table[rows.MEAN, is_exposed] = standardise.means(strata, history)[is_exposed]
     if control != NOBODY:
         mean = table[rows.RATE, control] * noise.dispersion - noise.offset
         baseline = mean, table[rows.LOWER, control], table[rows.UPPER, control]

@@ -8,6 +8,7 @@ const DROPS = {
   capped: "outlying rewards, capped in estimates and whole in totals",
   switched_arm: "units shown a second arm; pass the previous arm when choosing",
   too_many_segments: "impressions counted in a coarser segment; take an attribute with very many values out of segment_by",
+  too_many_cells: "impressions counted with no attributes, since the shard is full",
 };
 
 export function showNotes(decision) {

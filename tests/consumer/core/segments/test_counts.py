@@ -9,7 +9,15 @@ from consumer.core import limits
 from consumer.core.experiment import Config, Declaration
 from consumer.core.records import Declare, Delete, End
 from consumer.stored import decisions as stored_decisions
-from tests.support.recount import START_MS, WINDOW_MS, Event, recount, totals_of, without_zeros
+from tests.support.recount import (
+    START_MS,
+    WINDOW_MS,
+    Event,
+    Setup,
+    recount,
+    totals_of,
+    without_zeros,
+)
 from tests.support.shards import decisions, give, new_shard, restored, stored
 from tests.support.shopping import Shop
 
@@ -102,8 +110,37 @@ def test_a_full_shard_still_counts_every_impression(monkeypatch):
     give(shard, [visit(n, "ab"[n % 2], device=str(n % 7)) for n in range(700)])
     give(shard, [click(n) for n in range(0, 700, 3)])
     assert len(shard.goals.cells["clicks"].table) == 3
-    assert decide(shard).dropped == {"too_many_segments": 400}
+    assert decide(shard).dropped == {"too_many_segments": 400, "too_many_cells": 150}
     assert_segments_add_up(decide(shard))
+
+
+@pytest.mark.parametrize("limit", ["MAX_KEPT_SEGMENTS", "MAX_KEPT_CELLS"])
+def test_dormant_experiments_make_room_for_new_segments(monkeypatch, limit):
+    monkeypatch.setattr(limits, limit, 25)
+    shard = shard_by("device")
+    for week in range(5):
+        start = week * 7 * 86_400_000
+        give(shard, [visit(start + n, experiment=str(week), device=str(n)) for n in range(10)])
+    assert sorted(shard.names()) == ["3", "4"]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_deleting_experiments_leaves_the_others_their_segments(seed):
+    rng, shard, kept = random.Random(seed), shard_by("device"), []
+    for start in range(0, 600, 50):
+        numbers, names = range(start, start + 50), [*"pqrs"]
+        events = [
+            visit(n, rng.choice("ab"), rng.choice(names), device=rng.choice("uvwxyz"))
+            for n in numbers
+        ]
+        give(shard, events)
+        deleted = rng.sample(names, rng.randrange(3))
+        for name in deleted:
+            shard.apply(Delete(name))
+        kept = [event for event in kept + events if event.experiment not in deleted]
+        true, _ = recount(kept, setups=dict.fromkeys(names, Setup(segment_by=("device",))))
+        assert without_zeros(totals_of(decisions(shard))) == true
+    assert decisions(restored(stored(shard))) == decisions(shard)
 
 
 def test_the_longest_names_and_most_arms_fit_a_record():
@@ -145,6 +182,14 @@ def test_a_late_click_is_not_given_to_a_segment_of_the_new_attributes():
     give(shard, [visit(3, device="x", country="DE"), click(2)])
     assert decide(shard).segments is None
     assert (decide(shard).arms[0].impressions, decide(shard).arms[0].clicks) == (3, 2)
+
+
+def test_leaving_an_attribute_out_keeps_the_arms_means():
+    shard = shard_by("device")
+    give(shard, [visit(1, device="x"), visit(2, device="y"), click(1)])
+    shard.apply(Declare("e", Declaration(("a",), segment_by=())))
+    [arm] = decide(shard).arms
+    assert arm.lower < arm.mean == 0.5 < arm.upper
 
 
 def test_adding_or_reordering_attributes_keeps_the_segments():

@@ -79,10 +79,10 @@ class Limiter:
             self._allowed_s[name] = allowed_s
             yield name
 
-    def charge(self, arms: int, segments: int = 0) -> None:
+    def charge(self, arms: int, segments: int = 0, goals: int = 1) -> None:
         """For the size of the decision that `due` has just named."""
         if segments:
-            arms += arms * segments + _TOKENS_TO_FIT * _ARMS_PER_TOKEN
+            arms += goals * (arms * segments + _TOKENS_TO_FIT * _ARMS_PER_TOKEN)
         self._empty_s += max(0.0, arms / _ARMS_PER_TOKEN - 1) / _TOKENS_PER_S
 
     def wait_s(self, now_s: float) -> float:

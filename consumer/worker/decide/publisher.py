@@ -165,7 +165,8 @@ class Publisher:
         decision = owned.shard.decide(name, self._epoch, version, self._clock.wall_ms())
         target, key = Partition(self._topic, number), name.encode()
         if decision:
-            self.limiter.charge(len(decision.arms), len(decision.segments or ()))
+            segments, goals = len(decision.segments or ()), 1 + len(decision.watched or ())
+            self.limiter.charge(len(decision.arms), segments, goals)
             receipt = self._writer.send(target, encode(decision, self._format), key)
         else:
             self.limiter.forget(name)

@@ -33,7 +33,7 @@ def _linear(policy, alphas):
         f"alpha={alpha}, l2_lambda={l2}": partial(
             MabWiser, policy=policy, alpha=alpha, l2_lambda=l2
         )
-        for alpha, l2 in product(alphas, [1, 30])
+        for alpha, l2 in product(alphas, [1, 30, 300])
     }
 
 
@@ -46,8 +46,8 @@ _VW_OPTIONS = [
 ]
 SEARCHES = {
     "Vowpal Wabbit": {options: partial(VowpalWabbit, options=options) for options in _VW_OPTIONS},
-    "LinUCB": _linear("LinUCB", [0.15, 0.3, 0.6, 1.2]),
-    "LinTS": _linear("LinTS", [0.03, 0.06, 0.12, 0.24]),
+    "LinUCB": _linear("LinUCB", [0.08, 0.15, 0.3, 0.6]),
+    "LinTS": _linear("LinTS", [0.06, 0.12, 0.24, 0.48]),
 }
 POLICIES = {
     "ours": Ours,

@@ -7,6 +7,7 @@ second. "Flat out" keeps every connection busy, to find the most that the proces
 
 import argparse
 import asyncio
+import gc
 import json
 import tempfile
 import time
@@ -98,6 +99,7 @@ def main():
     parser.add_argument("--rate", type=int, default=5_000)
     parser.add_argument("--seconds", type=int, default=10)
     options = parser.parse_args()
+    gc.disable()  # a collection here would be timed as a slow answer
     with tempfile.TemporaryDirectory() as folder, Broker(Path(folder, "kafka")) as broker:
         Publisher(broker.address, "ucb").create().publish(DECISION)
         served = Served(broker.address, "ucb", Path(folder)).wait_ready()

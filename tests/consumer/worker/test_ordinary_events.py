@@ -77,8 +77,14 @@ def other_impressions(registry):
         return {"experiment": experiment, "arm": "a"}
 
     view = record("shop.View", experiment="string", arm="string")
+    bare = record("Odd", experiment="string", arm="string", id="string", price="bytes", at="long")
     odd = record(
-        "Odd", experiment="string", arm="string", id={"type": "string", "logicalType": "uuid"}
+        "Odd",
+        experiment="string",
+        arm="string",
+        id={"type": "string", "logicalType": "uuid"},
+        price={"type": "bytes", "logicalType": "decimal", "precision": -1},
+        at={"type": "long", "logicalType": "timestamp-millis"},
     )
     odd["fields"][1]["default"] = None
     taken = registry.take("shop.View", {"schema": json.dumps(view)})
@@ -95,12 +101,13 @@ def other_impressions(registry):
     ]
     values += [
         as_json(seen("surrogate") | {"title": "cut \ud83d"}),
+        msgpack.packb(seen("surrogate") | {"title": "cut \ud83d"}, unicode_errors="surrogatepass"),
         avro_serializer(registry, view)(seen("avro")),
         framed(1, b"\x02" + avro(view, seen("avro"))),
-        framed(2, avro(view, seen("avro")) + b"\x02?"),
+        framed(2, avro(bare, seen("avro") | {"id": "?", "price": b"", "at": 2**62})),
         protobuf_serializer(registry, message_class("ordinary.View"))(**seen("protobuf")),
     ]
-    return values, {"x": 2, "y": 2, "listed": 4, "surrogate": 1, "avro": 3, "protobuf": 1}
+    return values, {"x": 2, "y": 2, "listed": 4, "surrogate": 2, "avro": 3, "protobuf": 1}
 
 
 def test_ordinary_events_count_or_say_why_not(broker, name, tmp_path):
@@ -129,7 +136,9 @@ def test_ordinary_events_count_or_say_why_not(broker, name, tmp_path):
                 expected[key] = {arm: (1, 1, worth)}
             for encode in encodings.values():
                 writer.send(f"{name}.plain", encode(JOINS | {"reward": "19,90"}), time_ms=SHOWN_MS)
-            writer.send(f"{name}.timed", {"impression_id": 0, "at": "20270102140000123"})
+                writer.send(
+                    f"{name}.timed", encode({"impression_id": 0, "at": "20270102140000123"})
+                )
 
         settings = {"click_topics": "[]", "schema_registry_url": registry.url, "window": "5s"}
         with Worker(broker.address, name, config=config, shards=2, **settings) as worker:
@@ -139,7 +148,7 @@ def test_ordinary_events_count_or_say_why_not(broker, name, tmp_path):
                     lambda: without_zeros(totals_of(decisions.latest())) == expected,
                     describe=lambda: f"more than {without_zeros(totals_of(decisions.latest()))}",
                 )
-            worker.wait_until(lambda: worker.metric("ucb_retimed_events_total") == 1)
+            worker.wait_until(lambda: worker.metric("ucb_retimed_events_total") == 2)
             worker.wait_until(
                 lambda: worker.metric("ucb_events_dropped_total", reason="malformed") == 4
             )

@@ -88,8 +88,9 @@ class RowMaker:
             too_long = f"is longer than {limits.MAX_NAME_BYTES} bytes, or is not UTF-8"
             events.refuse(rows[field] == UNUSABLE, f"{subject} {too_long}")
             if self._number:
-                joins = f"`{spell_paths(side.impression_id)}` or `{spell_paths(side.unit)}`"
-                events.refuse(unnamed & unjoined, f"{subject} is missing, and there is no {joins}")
+                joins = f"`{spell_paths(side.unit)}` or `{spell_paths(side.impression_id)}`"
+                reason = f"it has no {joins} to be joined by, and {subject} is missing"
+                events.refuse(unnamed & unjoined, reason)
             else:
                 events.refuse(unnamed, f"{subject} is missing")
 

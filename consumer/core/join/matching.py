@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from consumer.core.events import CLICK, HOLDOUT, NO_ID, STALE, UNIT_BUCKETS
+from consumer.core.experiment import HOUR_MS
 from consumer.core.join.crediting import (
     SHARED_ID_SALT,
     SHARED_UNIT_SALT,
@@ -131,7 +132,9 @@ def match(
             cohort |= tags[i] << TAG_SHIFT
         if row.flags & CLICK:
             reward.packed = row.time_ms << TIME_SHIFT
-            reward.due_s = due_after(context, held_from_ms, scope.window_ms)
+            # Every shard holds a shared reward, and needs it only until the input has passed it.
+            held_ms = min(scope.window_ms, HOUR_MS) if is_shared else scope.window_ms
+            reward.due_s = due_after(context, held_from_ms, held_ms)
             reward.amount, reward.reward_id = row.reward, row.reward_id
             reward.name_salt, reward.goal = scope.name_salt, goals[row.side]
             if is_shared:

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from consumer.core.experiment import Declaration
+from consumer.core.experiment import DAY_MS, Config, Declaration
 from consumer.core.records import Declare, End, Progress, Report, Watermark
 from tests.support.recount import (
     GRACE_MS,
@@ -130,13 +130,27 @@ def test_an_order_is_credited_in_every_running_experiment_that_holds_its_unit():
 
 
 def test_a_window_of_weeks_holds_units_but_not_their_return_visits():
-    week_ms = 7 * 86_400_000
+    week_ms = 7 * DAY_MS
     shard = shard_with([checkout(window_ms=4 * week_ms)])
     give(shard, [visit(f"u{n % 10}", n * GRACE_MS) for n in range(1000)])
     shard.apply(report(START_MS + 3 * week_ms))
     assert shard.join.pending == 10
     give(shard, [order("u3", 3 * week_ms, "1", 5.0)])
     assert totals(shard) == {"e": {"a": (10, 1, 5.0)}}
+
+
+def test_a_window_of_weeks_does_not_hold_the_orders_of_users_in_no_experiment():
+    shard = new_shard(defaults=Config(window_ms=28 * DAY_MS, per="unit", goal="revenue"))
+    give(shard, [visit("u", 0), *(order(f"guest {n}", n, str(n), 5.0) for n in range(100))])
+    shard.apply(report(START_MS + DAY_MS))
+    assert shard.join.pending == 1
+
+
+def test_one_unit_for_all_guests_counts_once_with_all_of_its_orders():
+    shard = shard_with([checkout()])
+    pairs = ((visit("guest", n), order("guest", n, str(n), 0.5)) for n in range(50_000))
+    give(shard, list(itertools.chain.from_iterable(pairs)))
+    assert totals(shard) == {"e": {"a": (1, 1, 25_000.0)}}
 
 
 def silent_goal_report(time_ms, silent):

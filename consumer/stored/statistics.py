@@ -18,6 +18,7 @@ ARMS = {
     "sibling": Column("sibling", "<i8"),
     "shown": Column("shown", "(32,)<f8"),
     "earned": Column("earned", "(32,)<f8"),
+    "delays": Column("delays", "(37,)<f8"),
     "season": Column("season", "(32,)<f4"),
     "unmatched": Column("unmatched", "(32,)<f4"),
 }

@@ -72,7 +72,7 @@ def assess_history(
         table[REWARD, a], table[MEAN, a] = arm["reward"], arm["reward"] / arm["impressions"]
         table[LOWER, a], table[UPPER, a] = bounds(history, estimates, a, max(rivals, 1))
         table[RATE, a] = estimates.rate[a]
-        pending = tuning.PENDING_WORTH * history.pending[a]
+        pending = tuning.PENDING_WORTH * history.pending[a] / noise.inflation[a]
         table[EFFECTIVE_IMPRESSIONS, a] = estimates.impressions[a] + pending
         table[RECENT_RATE, a] = recent_rates[a]
         table[RECENT_IMPRESSIONS, a] = recent_impressions[a] + pending

@@ -6,6 +6,9 @@ clicks are divided by its reach: the share of impressions that are old enough to
 
 Nothing can be seen of delays longer than the experiment's age. So ripeness is measured against the
 oldest impressions, which is enough to compare arms, and how ripe those are is only guessed at.
+
+Arms share one distribution, unless an arm's delays clearly differ. Then it gets its own, or its
+latest impressions would look as if it had broken.
 """
 
 import math
@@ -13,9 +16,10 @@ import math
 import numpy as np
 
 from consumer.core.experiment import HOUR_MS
+from consumer.core.native import Table
 from consumer.core.native.jit import kernel
 from consumer.core.stats import tuning
-from consumer.core.stats.records import DELAY_BINS, NEVER, Floats, Record
+from consumer.core.stats.records import DELAY_BINS, NEVER, Floats, Integers, Record
 
 STEPS = 4  # a period's impressions are taken to come at this many even steps
 WILD_MS = 12 * HOUR_MS  # progress this far from an experiment's own events comes of a wrong clock
@@ -50,29 +54,78 @@ def counted_until(experiment: Record, shared: Record) -> tuple[int, int]:
 
 
 @kernel
-def ripeness(experiment: Record, shared: Record, now_ms: int) -> tuple[Floats, float]:
-    """Each period's ripeness beside the oldest impression's, and the least that one's may be."""
+def ripeness(
+    arms: Table, experiment: Record, shared: Record, slots: Integers, now_ms: int
+) -> tuple[Floats, float]:
+    """Ripeness beside the oldest impression's, and the least that one's may be.
+
+    It is by arm and period, with a last row for all arms together.
+    """
     periods, window = experiment["periods"], _place(experiment["window_ms"])
-    places, reach = np.zeros((periods, STEPS)), np.zeros(DELAY_BINS)
+    oldest = min(_place(now_ms - experiment["start_ms"][0]), window)
+    places, past = np.zeros((periods, STEPS)), np.zeros(periods)
     for period in range(periods):
         start_ms, end_ms = experiment["start_ms"][period], experiment["end_ms"][period]
-        shown = experiment["shown"][period]
-        _spread(now_ms - start_ms, now_ms - end_ms, shown, places[period], reach)
-    oldest = min(_place(now_ms - experiment["start_ms"][0]), window)
+        _spread(now_ms - start_ms, now_ms - end_ms, places[period])
+        past[period] = elapsed(experiment, period, now_ms)
+    reach = _reach(places, past, experiment["shown"])
     arrived, clicks = _distribution(experiment["delays"], reach, oldest, window)
     lent, lent_clicks = _borrow(experiment, shared, now_ms, window)
     trust = clicks / (clicks + min(lent_clicks, tuning.BORROWED_CLICKS)) if lent_clicks else 1.0
     for j in range(DELAY_BINS + 1):
         arrived[j] = trust * arrived[j] + (1 - trust) * lent[j]
 
+    ripe, own = np.zeros((len(slots) + 1, periods)), np.zeros(DELAY_BINS + 1)
+    _ripen(ripe[-1], arrived, places, past, oldest, math.inf)
+    for a, slot in enumerate(slots):
+        if _find_own(own, arms[slot], arrived, places, past):
+            _ripen(ripe[a], own, places, past, oldest, tuning.STEEP_SHARE)
+        else:
+            for period in range(periods):
+                ripe[a, period] = ripe[-1, period]
+    return ripe, 1.0 if oldest >= window else _at(arrived, oldest)
+
+
+@kernel
+def _ripen(
+    ripe: Floats, arrived: Floats, places: Floats, past: Floats, oldest: float, steep: float
+) -> None:
+    """A period counts as unripe while it is in a bin with more than `steep` of all clicks.
+
+    They may all come at one moment, as when a trial ends, and nothing tells which.
+    """
     ripest = _at(arrived, oldest)
-    ripe = np.zeros(periods)
-    for period in range(periods):
+    for period in range(len(ripe)):
         for step in range(STEPS):
             place = min(places[period, step], oldest)
-            ripe[period] += (_at(arrived, place) / ripest if ripest else 1.0) / STEPS
-        ripe[period] *= elapsed(experiment, period, now_ms)
-    return ripe, 1.0 if oldest >= window else ripest
+            if arrived[int(place) + 1] - arrived[int(place)] > steep:
+                ripe[period] = 0.0
+                break
+            ripe[period] += past[period] * (_at(arrived, place) / ripest if ripest else 1.0) / STEPS
+
+
+@kernel
+def _find_own(own: Floats, arm: Record, arrived: Floats, places: Floats, past: Floats) -> bool:
+    """Whether the arm's delays differ from `arrived`, by Kolmogorov's test. If so, fill `own`.
+
+    Each bin is scaled by the arm's clicks over those expected, so one it has not reached stays.
+    """
+    if 2 * arm["clicks"] <= tuning.OWN_DELAY_EVIDENCE:
+        return False
+    counts, expected = arm["delays"], _reach(places, past, arm["shown"])
+    clicks = all_expected = surplus = widest = 0.0
+    for j in range(DELAY_BINS):
+        expected[j] *= arrived[j + 1] - arrived[j]
+        clicks += counts[j]
+        all_expected += expected[j]
+    if not all_expected:
+        return False
+    for j in range(DELAY_BINS):
+        expected[j] *= clicks / all_expected
+        surplus += counts[j] - expected[j]
+        widest = max(widest, abs(surplus))
+        own[j + 1] = own[j] + (arrived[j + 1] - arrived[j]) * (counts[j] + 1) / (expected[j] + 1)
+    return bool(2 * widest**2 > tuning.OWN_DELAY_EVIDENCE * clicks)
 
 
 @kernel
@@ -89,22 +142,34 @@ def _borrow(experiment: Record, shared: Record, now_ms: int, window: float) -> t
     for j in range(min(int(window) + 1, DELAY_BINS)):
         counts[j] = max(shared["delays"][j] - experiment["delays"][j], 0.0)
     age_ms = now_ms - shared["first_ms"] if shared["first_ms"] != NEVER else 0
-    _spread(age_ms, 0, 1.0, np.zeros(4 * STEPS), reach)
-    return _distribution(counts, reach, min(_place(age_ms), window), window)
+    places, whole = np.zeros((1, 4 * STEPS)), np.zeros(1)
+    whole[0] = age_ms >= 0
+    _spread(age_ms, 0, places[0])
+    return _distribution(counts, _reach(places, whole, whole), min(_place(age_ms), window), window)
 
 
 @kernel
-def _spread(oldest_ms: int, youngest_ms: int, shown: float, places: Floats, reach: Floats) -> None:
-    """Place impressions of evenly spread ages. Summed from the top, `reach` is who passed a bin."""
-    if oldest_ms < 0:
-        return
+def _spread(oldest_ms: int, youngest_ms: int, places: Floats) -> None:
+    """Place impressions of evenly spread ages."""
     span_ms = oldest_ms - max(youngest_ms, 0)
-    each = shown * (span_ms + 1) / (oldest_ms - youngest_ms + 1) / len(places)
     for step in range(len(places)):
-        place = places[step] = _place(oldest_ms - span_ms * (2 * step + 1) // (2 * len(places)))
-        j = int(place)
-        reach[j] += each * (place - j)
-        reach[j - 1] += each * (1 - (place - j))
+        places[step] = _place(oldest_ms - span_ms * (2 * step + 1) // (2 * len(places)))
+
+
+@kernel
+def _reach(places: Floats, past: Floats, shown: Floats) -> Floats:
+    """How many impressions have passed each bin, of each period's share that is `past`."""
+    reach = np.zeros(DELAY_BINS)
+    for period in range(len(past)):
+        each = shown[period] * past[period] / places.shape[1]
+        for step in range(places.shape[1]):
+            place = places[period, step]
+            j = int(place)
+            reach[j] += each * (place - j)
+            reach[j - 1] += each * (1 - (place - j))
+    for j in range(DELAY_BINS - 2, -1, -1):
+        reach[j] += reach[j + 1]
+    return reach
 
 
 @kernel
@@ -112,8 +177,6 @@ def _distribution(
     counts: Floats, reach: Floats, oldest: float, window: float
 ) -> tuple[Floats, float]:
     """The share of all clicks that comes before each bin, and the clicks that this rests on."""
-    for j in range(DELAY_BINS - 2, -1, -1):
-        reach[j] += reach[j + 1]
     before = np.zeros(DELAY_BINS + 1)
     clicks, longest = 0.0, 0
     for j in range(DELAY_BINS):

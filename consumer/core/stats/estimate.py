@@ -52,17 +52,18 @@ def estimate(history: History, shared: Record) -> Estimates:
     count, periods = history.clicks.shape
     clicks, exposure = np.zeros(count), np.zeros(count)
     new_clicks, new_exposure = np.zeros(count), np.zeros(count)
-    since = np.zeros((3, count), np.int64)
+    since, inflation = np.zeros((3, count), np.int64), history.noise.inflation
     ends, start = find_stretches(history), 0
     season, rises, falls, lowest, highest, unrest = 0.0, 0.0, 0.0, 1.0, 1.0, 0.0
     while start < periods:
         for a in range(count):
-            new_clicks[a] = total(history.clicks[a], start, ends[start])
-            new_exposure[a] = total(history.seasonal[a], start, ends[start])
+            new_clicks[a] = total(history.clicks[a], start, ends[start]) / inflation[a]
+            new_exposure[a] = total(history.seasonal[a], start, ends[start]) / inflation[a]
             if not start:
                 clicks[a], exposure[a] = new_clicks[a], new_exposure[a]
             if history.in_turn:
                 exposure[a] = total(history.exposure[a], 0, periods) + history.pending[a]
+                exposure[a] /= inflation[a]
         if start:
             cut = _cross_cut(clicks, exposure, new_clicks, new_exposure, season)
             move = cut.level_chance * math.log(cut.factor)
@@ -111,8 +112,8 @@ def estimate_recent(history: History, shared: Record, since: Integers) -> tuple[
         age += period_clicks[period]
         for a in range(count):
             if period >= since[a]:
-                clicks[a] += kept * history.clicks[a, period]
-                exposure[a] += kept * history.exposure[a, period]
+                clicks[a] += kept * history.clicks[a, period] / history.noise.inflation[a]
+                exposure[a] += kept * history.exposure[a, period] / history.noise.inflation[a]
     for a in range(count):
         clicks[a] = max(clicks[a], 0.0)
     usual_rate, usual_variance = usual(shared)

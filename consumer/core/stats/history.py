@@ -42,7 +42,7 @@ def read_history(arms: Table, experiment: Record, shared: Record, slots: Integer
     count, periods = len(slots), experiment["periods"]
     noise = measure_noise(arms, experiment, slots)
     now_ms, sure_ms = counted_until(experiment, shared)
-    ripe, ripest = ripeness(experiment, shared, now_ms)
+    ripe, ripest = ripeness(arms, experiment, shared, slots, now_ms)
     clicks, exposure = np.zeros((count, periods)), np.zeros((count, periods))
     least_ripe, all_clicks = np.zeros(count), 0
     for a, slot in enumerate(slots):
@@ -50,7 +50,7 @@ def read_history(arms: Table, experiment: Record, shared: Record, slots: Integer
         all_clicks += arms[slot]["clicks"]
         for period in range(periods):
             clicks[a, period] = arms[slot]["earned"][period] / noise.dispersion
-            exposure[a, period] = arms[slot]["shown"][period] * ripe[period]
+            exposure[a, period] = arms[slot]["shown"][period] * ripe[a, period]
     lagged = 2 * experiment["unjoined"] > all_clicks
     other_lags = np.zeros((0, count, periods))
     if lagged:
@@ -61,14 +61,15 @@ def read_history(arms: Table, experiment: Record, shared: Record, slots: Integer
         kept[period] = _remembered(experiment, period)
         complete += experiment["start_ms"][period] <= sure_ms
         if lagged:
-            ripe[period] = experiment["start_ms"][period] <= now_ms
+            for a in range(count + 1):
+                ripe[a, period] = experiment["start_ms"][period] <= now_ms
     seasonal, overlap = np.zeros((count, periods)), np.zeros((count, periods))
     pending, most_ripe, largest = np.zeros(count), np.zeros(count), np.zeros(count)
     offset = noise.offset / noise.dispersion
     for a, slot in enumerate(slots):
         arm, exposed = arms[slot], 0.0
         for period in range(periods):
-            shown, weight = arm["shown"][period], kept[period] if ripe[period] else 0.0
+            shown, weight = arm["shown"][period], kept[period] if ripe[a, period] else 0.0
             clicks[a, period] = weight * (clicks[a, period] + offset * exposure[a, period])
             exposure[a, period] *= weight
             exposed += exposure[a, period]
@@ -92,7 +93,7 @@ def read_history(arms: Table, experiment: Record, shared: Record, slots: Integer
         least_ripe,
         most_ripe,
         largest,
-        ripe,
+        ripe[count],
         complete,
         _in_turn(arms, slots, periods),
         noise,

@@ -59,7 +59,7 @@ def poisson_scale(
 ) -> tuple[float, float, Floats]:
     """The offset, the dispersion and each arm's inflation, from the arms' totals."""
     variances = np.zeros(len(shown))
-    all_shown = all_earned = scatter = lowest = 0.0
+    all_shown = all_earned = all_squares = scatter = lowest = 0.0
     for a, impressions in enumerate(shown):
         if impressions or squares[a]:  # a click without an id may come before any impression
             impressions = max(impressions, 1.0)
@@ -68,15 +68,19 @@ def poisson_scale(
             variances[a] = max(mean_square - mean**2, 0.0) + mean_square / impressions
             all_shown += impressions
             all_earned += earned[a]
+            all_squares += squares[a]
             scatter += impressions * variances[a]
             lowest = min(lowest, mean)
     offset = 3 * losses / max(all_shown, 1.0) - 2 * lowest
-    dispersion = scatter / (all_earned + offset * all_shown)
+    all_earned += offset * all_shown
+    dispersion = scatter / all_earned
     if not TINY < dispersion < 1 / TINY:
         dispersion = 1.0
     inflation = np.zeros(len(shown))
     for a, impressions in enumerate(shown):
         own = variances[a] / (earned[a] / impressions + offset) / dispersion
+        if not squares[a]:  # its rewards may be as large as the others', and rare
+            own = all_squares / all_earned / dispersion
         inflation[a] = own if 1 < own < 1 / TINY else 1.0
     return offset, dispersion, inflation
 

@@ -37,6 +37,7 @@ ARM = np.dtype(
         ("sibling", "i8"),  # the slot of the experiment's next arm, or NOBODY
         ("shown", "f8", PERIODS),
         ("earned", "f8", PERIODS),
+        ("delays", "f8", DELAY_BINS),  # joined clicks
         # What merging periods would otherwise hide. `periods` explains both.
         ("season", "f4", PERIODS),
         ("unmatched", "f4", PERIODS),
@@ -67,7 +68,7 @@ EXPERIMENT = np.dtype(
         ("horizon_ms", "i8"),  # later times are not believed
         # Delay
         ("clicked_ms", "i8"),  # the time of the latest click
-        ("delays", "f8", DELAY_BINS),  # joined clicks
+        ("delays", "f8", DELAY_BINS),  # of all its arms
         ("unjoined", "i8"),  # clicks without ids
         ("impressions_at_last_click", "i8"),
         ("longest_silence", "f8"),  # of late, in impressions between two clicks

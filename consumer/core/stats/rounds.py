@@ -38,11 +38,12 @@ def choose(totals: Floats, policy: int, exploration: float, seed: int) -> int:
             radius = ucb1_radius(pulls[a], all_pulls + 1, exploration)
             indexes[a] = totals[REWARD, a] / pulls[a] + radius
     else:
-        losses = total(totals[LOSSES], 0, count)
-        offset, dispersion, _ = poisson_scale(pulls, totals[REWARD], totals[SQUARES], losses)
+        losses, squares = total(totals[LOSSES], 0, count), totals[SQUARES]
+        offset, dispersion, inflation = poisson_scale(pulls, totals[REWARD], squares, losses)
         clicks, exposure = np.zeros(count), np.zeros(count)
         for a in range(count):
-            clicks[a], exposure[a] = (totals[REWARD, a] + offset * pulls[a]) / dispersion, pulls[a]
+            clicks[a] = (totals[REWARD, a] + offset * pulls[a]) / dispersion / inflation[a]
+            exposure[a] = pulls[a] / inflation[a]
         rates = add_prior(clicks, exposure, 0.0, tuning.USUAL_SPREAD**2)
         indexes = kl_indexes(rates, exposure, all_pulls)
     for a in range(count):

@@ -115,7 +115,7 @@ def add_outcomes(arms: Table, experiments: Table, shared_table: Table, outcomes:
             experiment["horizon_ms"] = time_ms
         if outcome["flags"] & CLICK:
             if not outcome["flags"] & WITHDRAWN:
-                _note_delay(experiment, shared, time_ms, outcome["delay_ms"])
+                _note_delay(arms[outcome["slot"]], experiment, shared, outcome)
             _add_reward(arms, experiment, outcome)
             continue
         if outcome["flags"] & WITHDRAWN:
@@ -172,7 +172,8 @@ def _group(experiment: Record, outcome: Record) -> int:
 
 
 @kernel
-def _note_delay(experiment: Record, shared: Record, time_ms: int, delay_ms: int) -> None:
+def _note_delay(arm: Record, experiment: Record, shared: Record, outcome: Record) -> None:
+    time_ms, delay_ms = outcome["time_ms"], outcome["delay_ms"]
     silence = experiment["impressions"] - experiment["impressions_at_last_click"]
     if silence:
         experiment["longest_silence"] = max(SILENCE_MEMORY * experiment["longest_silence"], silence)
@@ -182,8 +183,10 @@ def _note_delay(experiment: Record, shared: Record, time_ms: int, delay_ms: int)
         experiment["unjoined"] += 1
         latest_ms += experiment["window_ms"]
     else:
-        experiment["delays"][delay_bin(delay_ms)] += 1
-        shared["delays"][delay_bin(delay_ms)] += 1
+        place = delay_bin(delay_ms)
+        arm["delays"][place] += 1
+        experiment["delays"][place] += 1
+        shared["delays"][place] += 1
         if shared["first_ms"] == NEVER:
             shared["first_ms"] = time_ms
     clicked_ms = time_ms + max(delay_ms, 0)

@@ -21,6 +21,8 @@ MOST_CAP = 30.0
 # Delay
 BORROWED_CLICKS = 10.0  # what other experiments' delays weigh against an experiment's own
 LEAST_REACH = 0.1  # keeps one early straggler from standing for a crowd
+OWN_DELAY_EVIDENCE = 8.0  # needed to believe that an arm has delays of its own
+STEEP_SHARE = 0.5  # of its clicks in one bin of delays is too many to guess when they come
 QUIET_CLICKS = 10.0  # a silence that should have held more means that clicks are held up
 LAG_EVIDENCE = 4.0  # needed to believe that clicks without ids are slow, or to rule out a delay
 

@@ -110,17 +110,28 @@ def test_after_bursts_in_turn_the_arm_with_most_clicks_leads(
     assert decision.leader == "b"
 
 
-def test_no_winner_is_named_once_ids_are_evicted():
-    """The better arm's clicks are the slow ones."""
-    engine, random = Engine(max_pending=1_000), np.random.default_rng(0)
-    arms = np.arange(100_000) % 2
+def slow_better_arm(engine, delays_ms):
+    """An even split, in which only the better arm's clicks are delayed."""
+    random, arms = np.random.default_rng(0), np.arange(100_000) % 2
     hit = np.flatnonzero(random.random(len(arms)) < 0.05 + 0.03 * arms)
-    clicked_ms = hit + 5_000 * arms[hit]
-    for ids in np.arange(len(arms)).reshape(-1, 500):
+    clicked_ms = hit + np.resize(delays_ms, len(hit)).astype(int) * arms[hit]
+    for ids in np.arange(len(arms)).reshape(-1, 1_000):
         engine.impressions("e", arms[ids], ids, ids)
         due = (ids[0] <= clicked_ms) & (clicked_ms <= ids[-1])
         engine.clicks("e", hit[due], clicked_ms[due])
-    decision = engine.decide("e")
+    return engine.decide("e")
+
+
+@pytest.mark.parametrize("delays_ms", [500, 5_000, np.geomspace(100, 30_000, 50)])
+def test_an_arm_with_slow_clicks_does_not_look_broken(delays_ms):
+    decision = slow_better_arm(Engine(), delays_ms)
+    assert (decision.winner, decision.dropped) == ("1", None)
+    assert decision.arms[1].weight > 0.95
+    assert decision.arms[1].lower < 0.08 < decision.arms[1].upper
+
+
+def test_no_winner_is_named_once_ids_are_evicted():
+    decision = slow_better_arm(Engine(max_pending=2_000), 5_000)
     assert (decision.leader, decision.winner) == ("0", None)
     assert decision.dropped["evicted"] > 50_000
 

@@ -40,7 +40,9 @@ def allocate(
     # With more rivals, one of them draws a high bound more often.
     sharpness = min(tuning.SHARPNESS * math.sqrt(count / 2), tuning.MOST_SHARPNESS)
     shares = chances_of_highest_bound(rates, impressions, sharpness)
-    recent_shares = chances_of_highest_bound(recent_rates, recent_impressions, sharpness)
+    recent_shares = chances_of_highest_bound(
+        recent_rates, recent_impressions, tuning.RECENT_SHARPNESS
+    )
     recent = tuning.RECENT_SHARE + unrest * tuning.UNREST_SHARE
     even = tuning.SILENCE_SHARE if silent else 0.0
     for a in range(count):

@@ -138,7 +138,7 @@ def elapsed(experiment: Record, period: int, now_ms: int) -> float:
 @kernel
 def _borrow(experiment: Record, shared: Record, now_ms: int, window: float) -> tuple[Floats, float]:
     """What the other experiments' clicks say, if their traffic has been steady."""
-    counts, reach = np.zeros(DELAY_BINS), np.zeros(DELAY_BINS)
+    counts = np.zeros(DELAY_BINS)
     for j in range(min(int(window) + 1, DELAY_BINS)):
         counts[j] = max(shared["delays"][j] - experiment["delays"][j], 0.0)
     age_ms = now_ms - shared["first_ms"] if shared["first_ms"] != NEVER else 0

@@ -134,6 +134,7 @@ def _cross_cut(
 ) -> _Cut:
     """Add a stretch to `clicks` and `exposure`. `season`, 0 to 1, is how plain a season is."""
     count = len(clicks)
+    youth = max(1 - total(clicks, 0, count) / tuning.SETTLED_CLICKS, 0.0)
     pooled = (total(clicks, 0, count) + SOME_CLICKS) / (total(exposure, 0, count) + 1)
     for a in range(count):
         if exposure[a]:
@@ -172,7 +173,8 @@ def _cross_cut(
         variances[ARM, a] = chance * variances[ARM, a] + (1 - chance) * unmoved_variance
 
     level_odds = tuning.LEVEL_LOG_ODDS + tuning.SEASON_LOG_ODDS * season + level_evidence
-    arm_odds = tuning.ARM_LOG_ODDS + any_arm_evidence - math.log(count)
+    arm_odds = tuning.ARM_LOG_ODDS + tuning.YOUTH_LOG_ODDS * youth
+    arm_odds += any_arm_evidence - math.log(count)
     all_odds = _log_sum(0.0, _log_sum(level_odds, arm_odds))
     chances = math.exp(-all_odds), math.exp(level_odds - all_odds), math.exp(arm_odds - all_odds)
     _blend(clicks, exposure, new_exposure, chances, means, variances)

@@ -77,3 +77,10 @@ def test_ties_are_even():
 def test_bad_arguments_are_refused(call):
     with pytest.raises(InputError):
         call()
+
+
+def test_an_arm_with_steady_rewards_does_not_shut_out_a_better_one_with_rare_rewards():
+    for seed in range(20):
+        bandit, paid = Bandit(2, seed=seed), np.random.default_rng(seed).random(2_000) < 0.3
+        bandit.play(np.column_stack([np.ones(len(paid)), 10 * paid]))
+        assert bandit.selections[1] > 1_000

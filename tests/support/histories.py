@@ -26,6 +26,7 @@ def history(rates, shown, seed=None):
         most_ripe=ones,
         largest=ones,
         ripe=np.ones(periods),
+        remembered=np.ones(periods),
         complete=periods,
         in_turn=False,
         noise=Noise(0.0, 1.0, 1.0, True, ones),

@@ -31,7 +31,6 @@ from consumer.core.segments.strata import (
     since_last_change,
 )
 from consumer.core.stats import assess as rows
-from consumer.core.stats.estimate import Estimates, estimate
 from consumer.core.stats.history import History, read_history
 from consumer.core.stats.policies import POLICIES
 from consumer.core.stats.policy import Assessment, assessment
@@ -80,15 +79,17 @@ def assess(
     strata.clicks[:, :, :start] = strata.exposure[:, :, :start] = 0
     effects = fit(strata, layout.groupings)
 
-    adjusted = _adjusted(history, strata, effects)
+    exposure = np.einsum("asp,as->ap", strata.exposure, effects.mix)
+    adjusted = np.array([strata.clicks.sum(1), exposure], order="C")
+    graded = tally.experiments.take([number])
+    graded["graded"] = 1  # weighted exposure is no count of trials, which binomial bounds need
     whole = Assessment(
-        *rows.assess_history(tally.arms, experiment, shared, slots, adjusted, active, control)
+        *rows.assess(tally.arms, graded, tally.shared, 0, slots, active, control, adjusted)
     )
-    estimates = estimate(adjusted, shared)
-    _report(whole.table, strata, history, estimates, active, control)
+    _report(whole.table, strata, history, active, control)
     fair = not whole.evicted and experiment["half_life_ms"] == math.inf
-    winner = _winner(whole.table, strata, history, estimates, active) if fair else NOBODY
-    if start := _last_fall(adjusted, estimates):
+    winner = _winner(whole.table, strata, history, active) if fair else NOBODY
+    if start := _last_fall(adjusted[0], exposure, whole.table):
         since = Strata(strata.clicks[:, :, start:], strata.exposure[:, :, start:], strata.inflation)
         effects = fit(since, layout.groupings)
     return Segmented(whole._replace(winner=winner), layout, effects, *totals)
@@ -155,45 +156,27 @@ def _totals(
     return shown, np.nan_to_num(reward)
 
 
-def _adjusted(history: History, strata: Strata, effects: Effects) -> History:
-    exposure = np.einsum("asp,as->ap", strata.exposure, effects.mix, order="C")
-    return history._replace(
-        clicks=strata.clicks.sum(1),
-        exposure=exposure,
-        seasonal=exposure * history.seasonal / (history.exposure + TINY),
-        # Weighted exposure is no count of trials, which binomial bounds would need.
-        noise=history.noise._replace(binary=False),
-    )
-
-
-def _last_fall(history: History, estimates: Estimates) -> int:
+def _last_fall(arms_clicks: Floats, exposure: Floats, table: Floats) -> int:
     """The period in which all rates fell sharply, if no season explains that, or else 0.
 
     Each segment sees little but its best arm. So if their best arms change places, that looks just
     like a bad day for all arms. The effects have to be learnt again to tell which it was.
     """
-    start = int(estimates.steady_since.min())
-    if not start or estimates.highest_level > estimates.lowest_level:
+    start = int(table[rows.STEADY_SINCE].min())
+    if not start or table[rows.HAS_SEASON, 0]:
         return 0
-    clicks = np.cumsum([0, *history.clicks.sum(0)])
-    due = np.cumsum([0, *(history.exposure * estimates.rate[:, None]).sum(0)])
+    clicks = np.cumsum([0, *arms_clicks.sum(0)])
+    due = np.cumsum([0, *(exposure * table[rows.RATE, :, None]).sum(0)])
     # What came since is compared with as much from just before, so that a slow drift is no fall.
     since, earlier = due[-1] - due[start], max(2 * due[start] - due[-1], 0.0)
     before = (clicks[start] - np.interp(earlier, due, clicks)) / (due[start] - earlier + TINY)
     return start if clicks[-1] - clicks[start] < tuning.SHARP_FALL * before * since else 0
 
 
-def _report(
-    table: Floats,
-    strata: Strata,
-    history: History,
-    estimates: Estimates,
-    active: Flags,
-    control: int,
-) -> None:
+def _report(table: Floats, strata: Strata, history: History, active: Flags, control: int) -> None:
     """Put standardised means, bounds and gains in the table."""
     rivals, noise = max(int(active.sum()), 1), history.noise
-    lower, upper = standardise.bounds(strata, history, estimates.steady_since, rivals)
+    lower, upper = standardise.bounds(strata, history, table[rows.STEADY_SINCE], rivals)
     # The table's own bounds allow for seasons and for changes that are only suspected.
     table[rows.LOWER] = np.minimum(table[rows.LOWER], lower)
     table[rows.UPPER] = np.maximum(table[rows.UPPER], upper).clip(max=1 if noise.binary else None)
@@ -203,17 +186,15 @@ def _report(
         mean = table[rows.RATE, control] * noise.dispersion - noise.offset
         baseline = mean, table[rows.LOWER, control], table[rows.UPPER, control]
         ratios = standardise.rate_ratios(
-            strata, history, estimates.comparable_since, control, rivals
+            strata, history, table[rows.COMPARABLE_SINCE], control, rivals
         )
         gains = [gain(ratio, noise.offset, baseline) for ratio in ratios]
         table[rows.GAIN : rows.GAIN_UPPER + 1] = np.transpose(gains)
 
 
-def _winner(
-    table: Floats, strata: Strata, history: History, estimates: Estimates, active: Flags
-) -> int:
+def _winner(table: Floats, strata: Strata, history: History, active: Flags) -> int:
     leader, rivals = int(np.where(active, table[rows.RATE], -np.inf).argmax()), int(active.sum())
-    ratios = standardise.rate_ratios(strata, history, estimates.comparable_since, leader, rivals)
+    ratios = standardise.rate_ratios(strata, history, table[rows.COMPARABLE_SINCE], leader, rivals)
     beaten = sum(ratios[a][2] < 1 for a in np.flatnonzero(active).tolist() if a != leader)
     return leader if 0 < beaten == rivals - 1 else NOBODY
 

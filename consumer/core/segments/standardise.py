@@ -14,7 +14,7 @@ import numpy as np
 from consumer.core.segments.strata import TINY, Strata
 from consumer.core.stats.divergence import highest_count, highest_share, lowest_count, lowest_share
 from consumer.core.stats.history import History
-from consumer.core.stats.records import Floats, Integers
+from consumer.core.stats.records import Floats
 from consumer.core.stats.report import RISK, mixture_level
 
 UNKNOWN = math.nan, 0.0, math.inf
@@ -29,7 +29,7 @@ def means(strata: Strata, history: History) -> Floats:
     return standard * history.noise.dispersion - history.noise.offset
 
 
-def bounds(strata: Strata, history: History, since: Integers, rivals: int) -> Floats:
+def bounds(strata: Strata, history: History, since: Floats, rivals: int) -> Floats:
     """A row of lower bounds and one of upper. `since` is the first period to use, by arm."""
     periods, noise = np.arange(len(history.ripe)), history.noise
     used = ((since[:, None] <= periods) & (periods < history.complete)).astype(np.float64)
@@ -50,7 +50,7 @@ def bounds(strata: Strata, history: History, since: Integers, rivals: int) -> Fl
 
 
 def rate_ratios(
-    strata: Strata, history: History, since: Integers, other: int, rivals: int
+    strata: Strata, history: History, since: Floats, other: int, rivals: int
 ) -> list[tuple[float, float, float]]:
     """Each arm's rate over the other's, with its bounds. What is unknown is not finite."""
     periods = np.arange(len(history.ripe))

@@ -62,9 +62,8 @@ def read_strata(
         sizes = np.abs(earned) + TINY * shown
         earned += sizes / (sizes.sum(1, keepdims=True) + TINY**2) * surplus[:, None]
 
-    counts_for = history.exposure.sum(0) / (all_shown.sum(0) + TINY)  # ripeness and half-life
-    remembered = counts_for / (history.ripe + TINY)
-    exposure = shown * counts_for
+    counts_for = (history.exposure / (all_shown + TINY))[:, None]  # ripeness and half-life
+    exposure, remembered = shown * counts_for, history.remembered * (counts_for > 0)
     clicks = (earned * remembered + noise.offset * exposure) / noise.dispersion
 
     squares = np.minimum(add_up(cells["squares"], places, shape), arms["squares"][:, None]).sum(0)

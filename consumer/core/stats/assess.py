@@ -9,8 +9,8 @@ from consumer.core.native.jit import kernel
 from consumer.core.stats import tuning
 from consumer.core.stats.allocate import is_silent
 from consumer.core.stats.estimate import estimate, estimate_recent
-from consumer.core.stats.history import History, read_history
-from consumer.core.stats.records import NOBODY, Flags, Floats, Integers, Record
+from consumer.core.stats.history import read_history, replace_counts
+from consumer.core.stats.records import NOBODY, Flags, Floats, Integers
 from consumer.core.stats.report import beats_all, bounds, gain, rate_ratio
 
 # The table's rows. A policy fills in INDEX and WEIGHT.
@@ -19,7 +19,8 @@ GAIN, GAIN_LOWER, GAIN_UPPER = range(8, 11)
 # On the scale of `noise`, with what takes that back to rewards.
 RATE, EFFECTIVE_IMPRESSIONS, RECENT_RATE, RECENT_IMPRESSIONS = range(11, 15)
 DISPERSION, OFFSET, UNREST = range(15, 18)
-ROWS = 18
+STEADY_SINCE, COMPARABLE_SINCE, HAS_SEASON = range(18, 21)  # see `Estimates`
+ROWS = 21
 
 
 @kernel
@@ -31,8 +32,11 @@ def assess(
     slots: Integers,
     active: Flags,
     control: int,
+    adjusted: Floats,
 ) -> tuple[Floats, int, bool, int, int, float]:
     """Estimate and report. `control` and the winner are places among `slots`, or NOBODY.
+
+    `adjusted` is empty, or has tables of clicks and exposure to use in place of the history's.
 
     Gives the table, the winner, whether clicks have stopped, the counts of evicted impressions and
     of capped rewards, and the design effect.
@@ -44,20 +48,8 @@ def assess(
             table[GAIN, a] = table[GAIN_LOWER, a] = math.nan
         return table, NOBODY, False, 0, 0, 1.0
     history = read_history(arms, experiment, shared, slots)
-    return assess_history(arms, experiment, shared, slots, history, active, control)
-
-
-@kernel
-def assess_history(
-    arms: Table,
-    experiment: Record,
-    shared: Record,
-    slots: Integers,
-    history: History,
-    active: Flags,
-    control: int,
-) -> tuple[Floats, int, bool, int, int, float]:
-    """As `assess`, from a history that the caller may have adjusted."""
+    if len(adjusted):
+        replace_counts(history, adjusted[0], adjusted[1])
     table = np.zeros((ROWS, len(slots)))
     estimates, noise = estimate(history, shared), history.noise
     recent_rates, recent_impressions = estimate_recent(history, shared, estimates.comparable_since)
@@ -78,6 +70,9 @@ def assess_history(
         table[RECENT_IMPRESSIONS, a] = recent_impressions[a] + pending
         table[DISPERSION, a], table[OFFSET, a] = noise.dispersion, noise.offset
         table[UNREST, a] = estimates.unrest
+        table[HAS_SEASON, a] = estimates.highest_level > estimates.lowest_level
+        table[STEADY_SINCE, a] = estimates.steady_since[a]
+        table[COMPARABLE_SINCE, a] = estimates.comparable_since[a]
         if active[a] and (leader == NOBODY or estimates.rate[a] > estimates.rate[leader]):
             leader = a
 

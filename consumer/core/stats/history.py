@@ -32,6 +32,7 @@ class History(NamedTuple):
     largest: Floats  # the most clicks that one impression brought
     # By period:
     ripe: Floats
+    remembered: Floats  # what the half-life has left
     complete: int  # how many periods have been read on every partition
     in_turn: bool  # whether arms were served one after another, and never side by side
     noise: Noise
@@ -94,10 +95,20 @@ def read_history(arms: Table, experiment: Record, shared: Record, slots: Integer
         most_ripe,
         largest,
         ripe[count],
+        kept,
         complete,
         _in_turn(arms, slots, periods),
         noise,
     )
+
+
+@kernel
+def replace_counts(history: History, clicks: Floats, exposure: Floats) -> None:
+    for a in range(len(clicks)):
+        for period in range(len(history.ripe)):
+            before, after = history.exposure[a, period], exposure[a, period]
+            history.seasonal[a, period] *= after / before if before else 0.0
+            history.clicks[a, period], history.exposure[a, period] = clicks[a, period], after
 
 
 @kernel

@@ -6,6 +6,8 @@ from itertools import compress
 from math import isfinite
 from typing import NamedTuple
 
+import numpy as np
+
 from consumer.core.decision import ArmDecision, Decision, Gain
 from consumer.core.experiment import Config
 from consumer.core.stats.assess import (
@@ -24,6 +26,8 @@ from consumer.core.stats.policies import POLICIES
 from consumer.core.stats.records import NOBODY, Flags, Floats, Integers
 from consumer.core.stats.tally import Tally
 
+_UNADJUSTED = np.zeros((0, 0, 0))
+
 
 class Assessment(NamedTuple):
     """What is known of an experiment before any policy has a say. See `assess`."""
@@ -41,7 +45,7 @@ def assessment(
 ) -> Assessment:
     """`control` is a place among `slots`, or NOBODY."""
     tables = tally.arms, tally.experiments, tally.shared
-    return Assessment(*assess(*tables, experiment, slots, active, control))
+    return Assessment(*assess(*tables, experiment, slots, active, control, _UNADJUSTED))
 
 
 def arm_decisions(table: Floats, arms: Sequence[str], control: int) -> tuple[ArmDecision, ...]:

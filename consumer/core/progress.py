@@ -68,7 +68,7 @@ class RecentTimes:
         voters = len(ring) if recent is None else min(max(recent, _LEAST_VOTERS), len(ring))
         if voters > count:
             return Watermark(latest_ms, None)
-        votes = ring.take(np.arange(count - voters, count), mode="wrap")
+        votes = ring[np.arange(count - voters, count) & (len(ring) - 1)]
         votes.partition(voters // _OUTVOTED)
         safe_ms = int(votes[voters // _OUTVOTED])
         self._safe_ms[side] = max(self._safe_ms[side], safe_ms)

@@ -71,6 +71,7 @@ class Engine:
         self._retirement = Retirement()
         self._version = 0
         self._time_ms = 0
+        self._shown_ms: int | None = None  # how far the impressions have come
 
     def declare(self, experiment: str, arms: Values, **settings: Any) -> None:
         """Takes the keys of an experiments file: policy, window, min_weight and the rest."""
@@ -152,8 +153,8 @@ class Engine:
 
     def decide(self, experiment: str) -> Decision:
         # Only now, since a caller may give a day's impressions before that day's clicks.
-        if (now_ms := self._times.watermark(0).latest_ms) and self._shard.overdue(now_ms):
-            self._shard.apply(Expire(now_ms))
+        if self._shown_ms and self._shard.overdue(self._shown_ms):
+            self._shard.apply(Expire(self._shown_ms))
             self._conclude()
         decision = self._shard.decide(experiment, "engine", self._version, self._time_ms)
         if decision is None:
@@ -244,6 +245,7 @@ class Engine:
         """Do what a report of progress, and then the shard's owner, would do."""
         shard = self._shard
         marks = {name: self._times.watermark(side) for side, name in enumerate(self._sides)}
+        self._shown_ms = marks[IMPRESSIONS].latest_ms
         unknown = Watermark(None, None)
         behind = slowest(marks.get(side, unknown) for side in (IMPRESSIONS, *shard.awaited_goals))
         shard.advance(StreamTime(marks.pop(IMPRESSIONS), marks, behind.safe_ms))

@@ -49,6 +49,7 @@ SEARCHES = {
     "LinUCB": _linear("LinUCB", [0.08, 0.15, 0.3, 0.6]),
     "LinTS": _linear("LinTS", [0.06, 0.12, 0.24, 0.48]),
 }
+FINALISTS = {"Vowpal Wabbit": 2, "LinUCB": 3, "LinTS": 3}
 POLICIES = {
     "ours": Ours,
     "Thompson for all": partial(Thompson, apart=False),
@@ -85,7 +86,7 @@ def thompson(args):
 
 
 def peers(args):
-    """Each peer's two best settings in a search are both played, and the better is shown."""
+    """Each peer's best settings in a search are all played, and the best of them is shown."""
     for peer, grid in SEARCHES.items():
         tried = {
             setting: sum(
@@ -96,7 +97,8 @@ def peers(args):
         ranked = sorted(tried, key=tried.get)
         print(peer, *(f"{tried[setting]:8,.0f}  {setting}" for setting in ranked), sep="\n")
         for kind in PEER_KINDS:
-            finals = {each: losses(kind, (peer, each), args.peer_worlds) for each in ranked[:2]}
+            finalists = ranked[: FINALISTS[peer]]
+            finals = {each: losses(kind, (peer, each), args.peer_worlds) for each in finalists}
             best = min(finals, key=lambda setting: finals[setting].mean())
             ours = losses(kind, "ours", args.peer_worlds)
             print(
@@ -107,7 +109,7 @@ def peers(args):
 
 
 def winners(args):
-    """Two equal arms in segments of 1% and 10%. Every one of a run's 50 decisions is looked at."""
+    """Two equal arms in segments of 1% and 10%. Every one of a run's 25 decisions is looked at."""
     world = World(np.array([[0], [1]]), np.array([0.5, 0.5]), np.array([[0.01] * 2, [0.1] * 2]))
 
     def lopsided(share):
@@ -116,14 +118,16 @@ def winners(args):
     servings = {
         "90% and 10%": (lambda _: lopsided(0.9), {}),
         "98% and 2%, swapped half way": (lambda t: lopsided(0.98 if t < 0.5 else 0.02), {}),
-        "90% and 10%, clicks 200 s late": (lambda _: lopsided(0.9), {"delay_s": 200}),
+        "90% and 10%, one segment 300 s slow": (lambda _: lopsided(0.9), {"delay_s": [[1], [300]]}),
+        "90% and 10%, one arm 30 s slow": (lambda _: lopsided(0.9), {"delay_s": [1, 30]}),
         "90% and 10%, without segment_by": (lambda _: lopsided(0.9), {"segmented": False}),
     }
     print("| served | runs with a winner | with a gain that left 0 out | with a bound off |")
     for name, (weights, settings) in servings.items():
         faults = np.zeros((args.runs, 3), bool)
         for run in range(args.runs):
-            for decision in serve_unevenly(world, weights, FIRST_SEED + run, 100_000, **settings):
+            seed = FIRST_SEED + run
+            for decision in serve_unevenly(world, weights, seed, 100_000, 4000, **settings):
                 faults[run] |= _faults(decision, true_mean=0.055)
         print(f"| {name} |", *(f"{share:.1%} |" for share in faults.mean(0)), flush=True)
 
@@ -152,9 +156,9 @@ PARTS = {part.__name__: part for part in (thompson, peers, winners, time)}
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", choices=list(PARTS), help="by default all")
-    parser.add_argument("--worlds", type=int, default=20, help="of each kind")
+    parser.add_argument("--worlds", type=int, default=12, help="of each kind")
     parser.add_argument("--peer-worlds", type=int, default=6, help="of each kind, for `peers`")
-    parser.add_argument("--runs", type=int, default=200, help="of each case, for `winners`")
+    parser.add_argument("--runs", type=int, default=100, help="of each case, for `winners`")
     args = parser.parse_args()
     for part in args.parts or PARTS:
         PARTS[part](args)

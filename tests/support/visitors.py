@@ -43,7 +43,10 @@ class World:
 
 
 class Ours:
-    """Serves by the decision's segments. An impression comes every 10 ms."""
+    """Serves by the decision's segments. An impression comes every 10 ms.
+
+    `delay_s` is the mean delay of clicks, and may be a table by segment and arm.
+    """
 
     def __init__(self, world, seed, *, delay_s=0, segmented=True, **settings):
         self.world, self.rng, self.delay_s = world, np.random.default_rng(seed), delay_s
@@ -72,7 +75,8 @@ class Ours:
         times_ms, self.shown = START_MS + 10 * ids, self.shown + len(arms)
         context = dict(zip(self.world.attributes, self.world.values[segments].T, strict=True))
         self.engine.impressions("e", self.arms[arms], ids, times_ms, context=context, **keywords)
-        delays_ms = self.rng.exponential(1000 * self.delay_s, len(ids))
+        delays_s = np.broadcast_to(self.delay_s, self.world.rates.shape)[segments, arms]
+        delays_ms = self.rng.exponential(1000 * delays_s)
         new = np.column_stack([ids, times_ms + delays_ms, rewards])[rewards != 0]
         waiting = np.concatenate([self.waiting, new])
         is_due = waiting[:, 1] <= times_ms[-1]

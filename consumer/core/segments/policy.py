@@ -74,9 +74,10 @@ def assess(
         return Segmented(whole, layout, alike, *totals)
 
     restarted = bool(cells.experiments["restarted"][number])
-    strata = read_strata(own, places, shape[1], arms, history, restarted)
-    start = since_last_change(strata, layout)
-    strata.clicks[:, :, :start] = strata.exposure[:, :, :start] = 0
+    readings = read_strata(own, places, shape[1], arms, history, restarted)
+    strata, start = readings[0], since_last_change(readings[0], layout)
+    for each in readings:
+        each.clicks[:, :, :start] = each.exposure[:, :, :start] = 0
     effects = fit(strata, layout.groupings)
 
     exposure = np.einsum("asp,as->ap", strata.exposure, effects.mix)
@@ -86,9 +87,9 @@ def assess(
     whole = Assessment(
         *rows.assess(tally.arms, graded, tally.shared, 0, slots, active, control, adjusted)
     )
-    _report(whole.table, strata, history, active, control)
+    _report(whole.table, readings, history, active, control)
     fair = not whole.evicted and experiment["half_life_ms"] == math.inf
-    winner = _winner(whole.table, strata, history, active) if fair else NOBODY
+    winner = _winner(whole.table, readings, history, active) if fair else NOBODY
     if start := _last_fall(adjusted[0], exposure, whole.table):
         since = Strata(strata.clicks[:, :, start:], strata.exposure[:, :, start:], strata.inflation)
         effects = fit(since, layout.groupings)
@@ -173,30 +174,42 @@ def _last_fall(arms_clicks: Floats, exposure: Floats, table: Floats) -> int:
     return start if clicks[-1] - clicks[start] < tuning.SHARP_FALL * before * since else 0
 
 
-def _report(table: Floats, strata: Strata, history: History, active: Flags, control: int) -> None:
+def _report(
+    table: Floats, readings: list[Strata], history: History, active: Flags, control: int
+) -> None:
     """Put standardised means, bounds and gains in the table."""
     rivals, noise = max(int(active.sum()), 1), history.noise
-    lower, upper = standardise.bounds(strata, history, table[rows.STEADY_SINCE], rivals)
-    # The table's own bounds allow for seasons and for changes that are only suspected.
-    table[rows.LOWER] = np.minimum(table[rows.LOWER], lower)
-    table[rows.UPPER] = np.maximum(table[rows.UPPER], upper).clip(max=1 if noise.binary else None)
-    is_exposed = strata.exposure.any((1, 2))  # or else the raw mean is all there is
-    table[rows.MEAN, is_exposed] = standardise.means(strata, history)[is_exposed]
+    # The table's own bounds stay, since they allow for seasons and for suspected changes.
+    for strata in readings:
+        lower, upper = standardise.bounds(strata, history, table[rows.STEADY_SINCE], rivals)
+        table[rows.LOWER] = np.minimum(table[rows.LOWER], lower)
+        table[rows.UPPER] = np.maximum(table[rows.UPPER], upper)
+    table[rows.UPPER] = table[rows.UPPER].clip(max=1 if noise.binary else None)
+    is_exposed = readings[0].exposure.any((1, 2))  # or else the raw mean is all there is
+    table[rows.MEAN, is_exposed] = standardise.means(readings[0], history)[is_exposed]
     if control != NOBODY:
         mean = table[rows.RATE, control] * noise.dispersion - noise.offset
         baseline = mean, table[rows.LOWER, control], table[rows.UPPER, control]
-        ratios = standardise.rate_ratios(
-            strata, history, table[rows.COMPARABLE_SINCE], control, rivals
-        )
+        ratios = _rate_ratios(table, readings, history, control, rivals)
         gains = [gain(ratio, noise.offset, baseline) for ratio in ratios]
         table[rows.GAIN : rows.GAIN_UPPER + 1] = np.transpose(gains)
 
 
-def _winner(table: Floats, strata: Strata, history: History, active: Flags) -> int:
+def _winner(table: Floats, readings: list[Strata], history: History, active: Flags) -> int:
     leader, rivals = int(np.where(active, table[rows.RATE], -np.inf).argmax()), int(active.sum())
-    ratios = standardise.rate_ratios(strata, history, table[rows.COMPARABLE_SINCE], leader, rivals)
+    ratios = _rate_ratios(table, readings, history, leader, rivals)
     beaten = sum(ratios[a][2] < 1 for a in np.flatnonzero(active).tolist() if a != leader)
     return leader if 0 < beaten == rivals - 1 else NOBODY
+
+
+def _rate_ratios(
+    table: Floats, readings: list[Strata], history: History, other: int, rivals: int
+) -> list[tuple[float, float, float]]:
+    """By the first reading, with bounds that take in all of them."""
+    since = table[rows.COMPARABLE_SINCE]
+    found = np.array([standardise.rate_ratios(r, history, since, other, rivals) for r in readings])
+    columns = found[0, :, 0], found[:, :, 1].min(0), found[:, :, 2].max(0)
+    return list(zip(*(column.tolist() for column in columns), strict=True))
 
 
 def _serving_order(layout: Layout, effects: Effects) -> list[int]:

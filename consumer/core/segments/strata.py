@@ -42,8 +42,13 @@ def add_up(values: Floats, places: Integers, shape: tuple[int, int]) -> Floats:
 
 def read_strata(
     cells: Table, places: Integers, size: int, arms: Table, history: History, restarted: bool
-) -> Strata:
-    """`arms` are the tally's records, and `size` is the number of segments."""
+) -> list[Strata]:
+    """`arms` are the tally's records, and `size` is the number of segments.
+
+    If one arm's clicks are slower than another's, the cause may be the arm or the segments that it
+    is served to, and cells cannot tell. There are then three readings: a middle one to serve by,
+    and the two extremes, which reports must allow for. Otherwise there is one.
+    """
     periods, shape, noise = len(history.ripe), (len(arms), size), history.noise
     shown = add_up(cells["shown"][:, :periods], places, shape)
     earned = add_up(cells["earned"][:, :periods], places, shape)
@@ -62,15 +67,20 @@ def read_strata(
         sizes = np.abs(earned) + TINY * shown
         earned += sizes / (sizes.sum(1, keepdims=True) + TINY**2) * surplus[:, None]
 
-    counts_for = (history.exposure / (all_shown + TINY))[:, None]  # ripeness and half-life
-    exposure, remembered = shown * counts_for, history.remembered * (counts_for > 0)
-    clicks = (earned * remembered + noise.offset * exposure) / noise.dispersion
-
     squares = np.minimum(add_up(cells["squares"], places, shape), arms["squares"][:, None]).sum(0)
     inflation = _inflation(shown.sum((0, 2)), earned.sum((0, 2)), squares, history)
-    return Strata(
-        clicks, exposure, np.where(unassigned.any() & (np.arange(size) == 0), 1, inflation)
-    )
+    inflation = np.where(unassigned.any() & (np.arange(size) == 0), 1, inflation)
+
+    def reading(counts_for: Floats) -> Strata:
+        """That is the share of impressions, by arm and period, that is ripe and remembered."""
+        exposure = shown * counts_for[:, None]
+        clicks = earned * (history.remembered * (counts_for > 0))[:, None]
+        return Strata((clicks + noise.offset * exposure) / noise.dispersion, exposure, inflation)
+
+    own = history.exposure / (all_shown + TINY)
+    common = (all_shown > 0) * history.ripe * history.remembered
+    is_same = np.abs(own - common).max(initial=0) < 1e-6
+    return [*map(reading, [own] if is_same else [(own + common) / 2, own, common])]
 
 
 def since_last_change(strata: Strata, layout: Layout) -> int:

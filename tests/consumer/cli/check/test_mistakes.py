@@ -61,6 +61,7 @@ def test_a_shop_is_led_to_all_its_revenue(site, toml, problem):
     assert [impressions for impressions, *_ in after.arms] == [100, 100]
 
 
+@pytest.mark.slow
 def test_a_shop_may_count_buyers_and_not_money(site):
     site.send(impressions=visits(), clicks=orders(strangers=900))
     site.configure('default_experiment = "hero"\n' + BY_UNIT + "reward = []\nreward_id = []")
@@ -79,6 +80,7 @@ def test_amounts_for_some_orders_and_not_others_fail(site):
     assert "20 of 100 rewards of `clicks` have no `total`" in checked.output
 
 
+@pytest.mark.slow
 def test_a_total_is_known_by_its_values_and_an_order_by_its_own_id(site):
     def foreign(order):
         ids = {"id": f"o{order['order_id']}", "user_id": order["user_id"]}
@@ -121,6 +123,7 @@ def test_refunds_are_not_counted_as_sales(site, toml, marker):
     assert revenue(after) == REVENUE - REFUNDED
 
 
+@pytest.mark.slow
 def test_refunds_may_be_negative_or_left_out(site):
     site.send(impressions=visits(), orders=with_refunds("type", "sale", "refund", sign=-1))
     for types, total in ("", REVENUE - REFUNDED), ('types = ["sale"]', REVENUE):
@@ -130,6 +133,7 @@ def test_refunds_may_be_negative_or_left_out(site):
     assert "leaves out 'refund'" in checked.output
 
 
+@pytest.mark.slow
 def test_a_topic_of_refunds_is_not_added_to_sales(site):
     site.send(impressions=visits(), orders=orders(), refunds=orders()[:10])
     site.configure(SHOP.replace('"@orders"', '"@orders", "@refunds"'))
@@ -140,6 +144,7 @@ def test_a_topic_of_refunds_is_not_added_to_sales(site):
     assert site.check().status == 0
 
 
+@pytest.mark.slow
 def test_failed_payments_are_not_counted_as_sales(site):
     failed = [(s, o | {"type": "charge.failed", "order_id": -s}) for s, o in orders()[:9]]
     charges = with_refunds("type", "charge.succeeded", "charge.refunded")
@@ -148,6 +153,7 @@ def test_failed_payments_are_not_counted_as_sales(site):
     assert revenue(site.mend()[1]) == REVENUE - REFUNDED
 
 
+@pytest.mark.slow
 def test_carts_are_not_taken_for_orders(site):
     carts = [(s, order | {"event": "add_to_cart", "order_id": None}) for s, order in orders()[:9]]
     bought = [(s, order | {"event": "purchase"}) for s, order in orders()]
@@ -156,6 +162,7 @@ def test_carts_are_not_taken_for_orders(site):
     assert revenue(site.mend()[1]) == REVENUE
 
 
+@pytest.mark.slow
 def test_one_unit_for_all_guests_fails(site):
     guests = [(s, visit | {"user_id": "guest"}) for s, visit in visits()]
     site.send(impressions=visits() + guests, orders=orders())
@@ -165,6 +172,7 @@ def test_one_unit_for_all_guests_fails(site):
     assert "400 impressions have one `unit`" in checked.output
 
 
+@pytest.mark.slow
 def test_orders_that_are_older_than_the_sample_are_no_fault(site):
     site.send(impressions=[(10**5 + s, visit) for s, visit in visits()], orders=orders())
     site.configure(SHOP)
@@ -173,6 +181,7 @@ def test_orders_that_are_older_than_the_sample_are_no_fault(site):
     assert "clocks were not compared" in checked.output
 
 
+@pytest.mark.slow
 def test_a_slow_clock_is_seen_though_no_click_is_as_new_as_the_sample(site):
     clicks = [(n - 7200, view(n)) for n in range(0, 400, 5)]
     site.send(impressions=[(n, view(n)) for n in range(400)], clicks=clicks)
@@ -181,6 +190,7 @@ def test_a_slow_clock_is_seen_though_no_click_is_as_new_as_the_sample(site):
     assert "timed before their impressions" in checked.output
 
 
+@pytest.mark.slow
 def test_events_in_no_order_fail_unless_a_worker_would_hold_them_all(site):
     shown = [(17 * n, view(n)) for n in range(10_000)]
     clicks = [(s + 9, event) for s, event in shown[::50]]
@@ -206,6 +216,7 @@ def test_returning_users_are_advised_a_unit(site):
     assert dict(site.check().shares)["with a unit"] == 200
 
 
+@pytest.mark.slow
 def test_users_under_the_name_of_impressions_fail(site):
     shown = [(10 * n, view(n % 90)) for n in range(100)]
     site.send(impressions=shown, clicks=[(1000, view(n)) for n in range(9)])
@@ -232,6 +243,7 @@ def test_clicks_that_name_only_their_impression_need_no_default_experiment(site)
     assert revenue(after) == 1
 
 
+@pytest.mark.slow
 def test_experiments_that_go_by_one_name_are_told_apart(site):
     def exposure(n):
         user, flag = n % 101, n % 2
@@ -242,6 +254,7 @@ def test_experiments_that_go_by_one_name_are_told_apart(site):
     assert site.mend()[0].suggested["fields"]["experiment"] == "flag_key"
 
 
+@pytest.mark.slow
 def test_fields_with_unknown_names_are_listed(site):
     site.send(impressions=[{"versuch": {"zweig": "a"}}] * 9, clicks=[view(1)])
     checked = site.check()
@@ -249,6 +262,7 @@ def test_fields_with_unknown_names_are_listed(site):
     assert "Events have `versuch.zweig`" in checked.output
 
 
+@pytest.mark.slow
 def test_events_with_no_experiment_are_given_one(site):
     shown = [{"creativeId": n % 2, "uuid": f"i{n}"} for n in range(100)]
     site.send(impressions=shown, clicks=[{"refId": f"i{n}"} for n in range(20)])
@@ -265,6 +279,7 @@ def test_events_with_no_experiment_are_given_one(site):
         ([view(n, experiment="Hero") for n in range(9)], "another experiment"),
     ],
 )
+@pytest.mark.slow
 def test_what_no_setting_mends_is_only_explained(site, clicks, fix):
     site.send(impressions=map(view, range(20)), clicks=clicks)
     checked = site.check()
@@ -272,6 +287,7 @@ def test_what_no_setting_mends_is_only_explained(site, clicks, fix):
     assert fix in checked.output
 
 
+@pytest.mark.slow
 def test_slow_clicks_are_given_a_longer_window(site):
     site.send(impressions=map(view, range(100)), clicks=[(300 * n, view(n)) for n in range(40)])
     before, after = site.mend()
@@ -311,6 +327,7 @@ def test_a_misread_time_is_given_its_format(site, time_format, spell):
     assert (before.suggested["fields"]["time_format"], revenue(after)) == (time_format, 30)
 
 
+@pytest.mark.slow
 def test_a_local_time_on_one_side_gives_way_to_the_records(site):
     def timed(n, zone_h):
         return n, view(n, at=written(n + 3600 * zone_h, "%Y-%m-%d %H:%M:%S"))
@@ -321,6 +338,7 @@ def test_a_local_time_on_one_side_gives_way_to_the_records(site):
     assert revenue(site.mend()[1]) == 9
 
 
+@pytest.mark.slow
 def test_a_time_zone_is_seen_though_most_orders_still_join(site):
     def timed(after_s, event, zone_h):
         return after_s, event | {"at": written(after_s + 3600 * zone_h, "%Y-%m-%dT%H:%M:%S")}
@@ -333,6 +351,7 @@ def test_a_time_zone_is_seen_though_most_orders_still_join(site):
     assert revenue(after) == REVENUE
 
 
+@pytest.mark.slow
 def test_a_backfill_is_timed_by_its_events(site):
     def timed(n, after_s):
         return 10**6, view(n, timestamp=START_MS + 1000 * after_s)
@@ -342,6 +361,7 @@ def test_a_backfill_is_timed_by_its_events(site):
     assert revenue(site.mend()[1]) == 29
 
 
+@pytest.mark.slow
 def test_other_types_on_a_topic_are_not_taken_for_clicks(site):
     clicks = [view(n, action="click" if n < 10 else "hover") for n in range(50)]
     site.send(impressions=map(view, range(100)), clicks=clicks)

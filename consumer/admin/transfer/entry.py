@@ -138,7 +138,7 @@ def _arms(names: tuple[str, ...], totals: Totals) -> list[Arm]:
     arms = []
     for name, shown, clicks, reward, squares in zip(names, *structs.astuple(totals), strict=True):
         arms.append(arm := Arm(name, shown, clicks))
-        arm.reward = None if reward == clicks else reward
+        arm.reward = None if totals.reward == totals.clicks else reward
         arm.squares = None if squares == guessed_squares(clicks, reward) else squares
     return arms
 
@@ -155,6 +155,9 @@ def _by_name(arms: list[Arm]) -> dict[str, Arm]:
 def _totals(names: tuple[str, ...], given: dict[str, Arm]) -> Totals:
     for name in given.keys() - names:
         raise values.unknown("arm", name, names)
+    lacking = [name for name, arm in given.items() if arm.reward is None and arm.clicks]
+    if lacking and any(arm.reward is not None for arm in given.values()):
+        raise InputError(f"arm {lacking[0]!r} has no reward, though others have; give it for all")
     rows = []
     for arm in (given.get(name) or Arm(name, 0, 0) for name in names):
         reward = float(arm.clicks if arm.reward is None else arm.reward)

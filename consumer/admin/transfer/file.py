@@ -61,7 +61,7 @@ def read_export(path: Path) -> Export:
     with values.about(path):
         if not isinstance(document, dict) or "experiments" not in document:
             raise InputError(f'it has no "experiments"; the least file is like {_LEAST}')
-        if (version := document.get("version", VERSION)) != VERSION:
+        if (version := document.get("version", VERSION)) not in (VERSION, str(VERSION)):
             raise InputError(
                 f"its version, {version!r}, is unknown to this release, which reads version "
                 f"{VERSION}; upgrade ucb-stream"

@@ -93,6 +93,7 @@ def test_files_as_other_systems_write_them(deployment, load, encoding):
         (of(arms=[A | {"impressions": 3}]), "more clicks, 30, than impressions"),
         (of(arms=[A | {"clicks": 0, "reward": 5}]), "has a reward, so its clicks"),
         (of(arms=[A | {"arm": n} for n in range(1001)]), "1,000 is the most"),
+        (of(arms=[A | {"reward": 99.5}, B]), "'b' has no reward, though others have"),
         (of(arms=[A], ended="z"), "unknown arm 'z'"),
         (of(arms=[A | {"paused": True}]), "last arm in play"),
         (of(arms=[A], input=0), "there is no input 0"),

@@ -7,8 +7,10 @@ import pytest
 from msgspec import structs
 
 from consumer import InputError, UcbError
+from consumer.core.decision import final
 from consumer.settings.experiments import table_of
 from consumer.settings.paths import Fields, Goal, Side
+from consumer.stored.decisions import encode
 from tests.faults.harness.memory_cluster import Fate, Network
 from tests.faults.harness.world import LAYOUT
 from tests.support.deployment import Deployment
@@ -206,6 +208,17 @@ def test_a_recount_keeps_declarations_pauses_endings_and_deletions(file):
     assert (after.keys(), after["over"]) == (before.keys(), before["over"])
     assert totals_of(after) == totals_of(before)
     assert [arm.get("state") for arm in after["banner"]["arms"]] == [None, "paused"]
+
+
+def test_an_ending_that_the_first_release_only_published_keeps_its_arm(file):
+    deployment = Deployment(shards=1)
+    deployment.run(shown("e", "ab" * 50) + [Event(True, "e", "a", None, START_MS)] * 30)
+    deployment.living[0].stop()
+    served = final(deployment.admin.decisions()["e"], "b")
+    deployment.admin.end("e")
+    deployment.logs(LAYOUT.decisions)[0].append(encode(served, "msgpack"), b"e")
+    deployment.admin.export_to(file)
+    assert (served.leader, json.loads(file.read_text())["experiments"]["e"]["ended"]) == ("a", "b")
 
 
 @pytest.mark.parametrize("from_backup", [False, True])

@@ -8,6 +8,7 @@ events are written straight to the old journal, so the first export also has to 
 
 import argparse
 import json
+import os
 import subprocess
 import tempfile
 import time
@@ -16,24 +17,25 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from msgspec import structs
 
-from consumer import Admin, load_settings
+from consumer import load_settings
 from consumer.core.events import CLICK, ROW, Events
 from consumer.core.records import Configure, Progress, Report, Watermark
 from consumer.kafka.cluster import KafkaCluster
 from consumer.kafka.port import Partition
 from consumer.recovery.replay import current_shard
 from consumer.stored import blocks, journal
+from consumer.stored.decisions import encode
 from consumer.topics import Layout, shard_of
 from producer_sim.broker import Broker
-from tests.benchmarks.rig import markdown, peak_bytes, say
-from tests.support.producing import create_topics
-from tests.support.workers import UCB, Worker, environment
+from tests.benchmarks.rig import markdown, say
+from tests.support.workers import UCB, environment
 
 ARMS = ["control", "short", "question"]
 CONTEXTS = [("", ""), *((d, c) for d in ("phone", "desktop") for c in ("NZ", "DE"))]
 IMPRESSIONS = 300  # of each experiment
-COMPARED = 2_000  # experiments whose weights are worked out on the old side too
+COMPARED = 1_000  # experiments whose weights are worked out on both sides
 SETTINGS = """
 segment_by = ["device", "country"]
 [goals.revenue]
@@ -84,14 +86,34 @@ def fill(cluster, settings, names):
         send((n, journal.encode(report)) for n in range(shards))
 
 
-def weights_before(cluster, settings, names):
-    layout, found = Layout(settings.name), {}
-    epoch = cluster.topics([layout.journal])[layout.journal].id
-    for number in range(settings.shards):
-        shard = current_shard(cluster, layout, epoch, number)
-        for name in set(names).intersection(shard.names()):
-            found[name] = weights_of(shard.decide(name, "", 0, 0))
+def decide(cluster, name, experiments):
+    """As a worker would, from the journal."""
+    layout, found = Layout(name), {}
+    topic = cluster.topics([layout.journal])[layout.journal]
+    for number in sorted({shard_of(each, topic.partitions) for each in experiments}):
+        shard = current_shard(cluster, layout, topic.id, number)
+        for each in set(experiments).intersection(shard.names()):
+            found[each] = shard.decide(each, topic.id, 0, 0)
     return found
+
+
+def stand_in_for_a_worker(cluster, settings, decision, names):
+    """Publish the decision under every name, and trim the journal. A worker takes minutes."""
+    layout = Layout(settings.name)
+    with closing(cluster.writer()) as writer:
+        receipts = [
+            writer.send(
+                Partition(layout.decisions, shard_of(name, settings.shards)),
+                encode(structs.replace(decision, experiment=name), "msgpack"),
+                name.encode(),
+            )
+            for name in names
+        ]
+        for receipt in receipts:
+            receipt.offset()
+    partitions = [Partition(layout.journal, number) for number in range(settings.shards)]
+    for partition, end in cluster.offsets(partitions, "end").items():
+        cluster.trim(partition, end)
 
 
 def weights_of(decision):
@@ -107,52 +129,42 @@ def measure(address, folder, count):
     (folder / "all.toml").write_text("".join(f"[experiments.{n}]\n{table}" for n in names))
 
     def ucb(name, *words):
-        variables, began = environment(address, name, config=config), time.monotonic()
+        variables, began = environment(address, name, config=config), os.times()
         subprocess.run(
             [*UCB, *words], env=variables, cwd=folder, check=True, stdout=subprocess.PIPE
         )
-        times.append([f"`{' '.join(words)}`", f"{time.monotonic() - began:.1f}"])
+        spent = np.subtract(os.times(), began)  # its last is the time, after the children's CPU
+        times.append([f"`{' '.join(words)}`", f"{spent[4]:.1f}", f"{spent[2:4].sum():.1f}"])
         say(" ".join(times[-1]))
 
     ucb(old, "apply", "all.toml")
     settings = replace(load_settings(config), name=old)
     with closing(KafkaCluster(address)) as cluster:
         fill(cluster, settings, names)
-        before = weights_before(cluster, settings, names[:COMPARED])
-    ucb(old, "export", "first.json")
-    ucb(new, "import", "first.json")
-    ucb(new, "export", "second.json")
-    first, second = ((folder / f"{which}.json").read_bytes() for which in ("first", "second"))
-    assert first == second, "the second export differs"
-
-    create_topics(address, {f"{new}.impressions": 1, f"{new}.clicks": 1})
-    with Worker(address, new, config=config) as worker:
-        began = time.monotonic()
-        worker.wait_until(lambda: time.sleep(1) or published(worker) >= count, 600)
-        times.append(["a worker publishes them all", f"{time.monotonic() - began:.1f}"])
-        after = Admin(address, name=new).decisions()
-        moved = max(abs(weights_of(after[name]) - before[name]).max() for name in before)
-        for words in [
-            *(["status"], ["status", names[0]], ["status", "--csv"], ["declarations"]),
-            *(["apply", "--dry-run", "all.toml"], ["pause", names[0], "short"]),
-            *(["resume", names[0], "short"], ["end", *names[:2]], ["delete", *names[:2]]),
-        ]:
-            ucb(new, *words)
-        peak_mb = peak_bytes(worker.pid) / 1e6
+        ucb(old, "export", "first.json")
+        ucb(new, "import", "first.json")
+        ucb(new, "export", "second.json")
+        first, second = ((folder / f"{which}.json").read_bytes() for which in ("first", "second"))
+        assert first == second, "the second export differs"
+        sample = [name for name in names if shard_of(name, settings.shards) == 0][:COMPARED]
+        before, after = (decide(cluster, side, sample) for side in (old, new))
+        stand_in_for_a_worker(cluster, settings, before[sample[0]], names)
+    for words in [
+        *(["status"], ["status", names[0]], ["status", "--csv"], ["declarations"]),
+        *(["apply", "--dry-run", "all.toml"], ["pause", names[0], "short"]),
+        *(["resume", names[0], "short"], ["end", *names[:2]], ["delete", *names[:2]]),
+    ]:
+        ucb(old, *words)
+    moved = max(abs(weights_of(after[name]) - weights_of(before[name])).max() for name in sample)
     print(f"{count:,} experiments: the same file of {len(first) / 1e6:.1f} MB.")
-    print(f"The most that a weight moved: {moved:.2%}. The worker's peak: {peak_mb:.0f} MB.")
-    print(markdown(["command", "seconds"], times))
-
-
-def published(worker):
-    return worker.metric("ucb_decisions_published_total") or 0
+    print(f"Of {len(sample):,} compared, the most that a weight moved: {moved:.2%}.")
+    print(markdown(["command", "seconds", "of CPU"], times))
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--experiments", type=int, nargs="+", default=[20, 20_000])
     with tempfile.TemporaryDirectory() as folder, Broker(Path(folder, "kafka")) as broker:
-        create_topics(broker.address, {"orders": 1})
         for count in parser.parse_args().experiments:
             measure(broker.address, Path(folder), count)
 

@@ -122,3 +122,17 @@ def test_an_experiments_whole_life_and_a_reset(admin, broker, name):
         worker.start()
         assert worker.wait_counts("banner", {"a": (9, 0), "b": (9, 3)})["epoch"] != epoch
         worker.wait_until(lambda: (new := client.decision("banner")) and new.epoch != epoch)
+
+
+@pytest.mark.slow
+def test_a_backup_is_restored_and_read_on_from(broker, name, admin, tmp_path):
+    impressions, _ = create_inputs(broker.address, name)
+    write(broker.address, impressions, [{"experiment": "e", "arm": "a"}] * 700)
+    with Worker(broker.address, name, shards=2, snapshot_interval="100ms") as worker:
+        worker.wait_counts("e", {"a": (700, 0)})
+        admin.export_to(tmp_path / "backup.json")
+        assert worker.stop() == 0
+        write(broker.address, impressions, [{"experiment": "e", "arm": "b"}] * 300)
+        admin.reset()
+        admin.import_from(tmp_path / "backup.json")
+        worker.start().wait_counts("e", {"a": (700, 0), "b": (300, 0)})

@@ -7,7 +7,6 @@ python -m tests.benchmarks.regret [PART ...] [--runs N] [--policies NAME ...]
 import argparse
 import csv
 from collections import defaultdict
-from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from itertools import product
@@ -112,11 +111,15 @@ def newsroom(args):
 def unlike(args):
     """A test with high rates and wide gaps: alone, and after 30 with low rates and no gaps."""
     usual, odd = Case((0.01,) * 4, 20_000, 5_000), Case((0.08, 0.3, 0.12, 0.05), 20_000)
-    taught = Engine()
-    regrets([usual] * 30, partial(Ours, engine=taught))
+
+    def taught(case, seed):
+        engine = Engine()
+        regrets([usual] * 30, partial(Ours, engine=engine))
+        return Ours(case, seed, engine)
+
     alone, after = (
         [result.regret for _, result in played([odd] * args.runs, make, 30)]
-        for make in (Ours, lambda case, seed: Ours(case, seed, deepcopy(taught)))
+        for make in (Ours, taught)
     )
     print(f"an unlike test, {args.runs} runs: alone {summary(alone)}; after {summary(after)}")
 

@@ -61,7 +61,7 @@ def _cleaning_up() -> Iterator[None]:
         interrupted = True
         raise KeyboardInterrupt
 
-    def repeat_if_swallowed(unraisable: "sys.UnraisableHookArgs") -> None:
+    def repeat_if_swallowed(unraisable: sys.UnraisableHookArgs) -> None:
         if unraisable.exc_type is KeyboardInterrupt:  # it landed in a finalizer
             threading.Timer(0.05, interrupt_main).start()
         else:

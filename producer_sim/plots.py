@@ -37,7 +37,7 @@ def save_selections(path: Path, arms: list[str], counts: Mapping[str, Sequence[f
     _save(figure, path)
 
 
-def save_comparison(path: Path, arms: list[str], runs: Mapping[str, list["Run"]]) -> None:
+def save_comparison(path: Path, arms: list[str], runs: Mapping[str, list[Run]]) -> None:
     """Regret and selections over all runs, then traffic and bounds in each policy's first."""
     figure = Figure(figsize=(12, 3.2 * (1 + len(runs))), layout="constrained")
     grid = figure.subplots(1 + len(runs), 2)
@@ -55,7 +55,7 @@ def save_comparison(path: Path, arms: list[str], runs: Mapping[str, list["Run"]]
     _save(figure, path)
 
 
-def save_backtest(path: Path, arms: list[str], result: "Backtest") -> None:
+def save_backtest(path: Path, arms: list[str], result: Backtest) -> None:
     """The intervals, and below them how each policy that learns would have shared out traffic."""
     plays = {policy: result.plays[policy] for policy in result.estimates if policy != "even"}
     figure = Figure(figsize=(9, 2.6 * (1 + len(plays))), layout="constrained")
@@ -74,7 +74,7 @@ def save_backtest(path: Path, arms: list[str], result: "Backtest") -> None:
     _save(figure, path)
 
 
-def _intervals(axes: Axes, result: "Backtest") -> None:
+def _intervals(axes: Axes, result: Backtest) -> None:
     means, lower, upper = np.transpose(list(result.estimates.values()))
     policies = list(result.estimates)
     axes.hlines(policies, lower, upper, color="black")
@@ -84,7 +84,7 @@ def _intervals(axes: Axes, result: "Backtest") -> None:
     axes.legend(frameon=False, loc="best")
 
 
-def _regret(axes: Axes, runs: Mapping[str, list["Run"]]) -> None:
+def _regret(axes: Axes, runs: Mapping[str, list[Run]]) -> None:
     for policy, its_runs in runs.items():
         seen, regrets = its_runs[0].impressions, [run.regret for run in its_runs]
         axes.plot(seen, np.mean(regrets, axis=0), label=policy)
@@ -107,7 +107,7 @@ def _selections(axes: Axes, arms: list[str], counts: Mapping[str, Sequence[float
     axes.legend(frameon=False)
 
 
-def _traffic(axes: Axes, policy: str, run: "Run", drawn: list[int]) -> None:
+def _traffic(axes: Axes, policy: str, run: Run, drawn: list[int]) -> None:
     served = np.diff(run.selections, axis=0, prepend=0)
     shares = served / served.sum(axis=1, keepdims=True)
     _shares(axes, run.impressions, shares[:, drawn])
@@ -122,7 +122,7 @@ def _shares(axes: Axes, ends: ArrayLike, shares: Floats) -> Sequence[Artist]:
     return axes.stackplot(np.append(0, ends), steps.T, step="pre", linewidth=0)
 
 
-def _bounds(axes: Axes, policy: str, run: "Run", drawn: list[int], arms: list[str]) -> None:
+def _bounds(axes: Axes, policy: str, run: Run, drawn: list[int], arms: list[str]) -> None:
     lines, banded = [], np.argsort(-run.means[-1])[:MAX_BANDS]
     for a in drawn:
         (line,) = axes.plot(run.impressions, run.means[:, a], linewidth=1)

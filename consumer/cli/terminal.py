@@ -20,7 +20,7 @@ def table(rows: Sequence[Sequence[str]], alignments: str, indent: str = "") -> s
         gap = " " * (width - _width(cell))
         return cell + gap if alignment == "<" else gap + cell
 
-    lines = ("  ".join(map(padded, row, widths, alignments)).rstrip() for row in cells)
+    lines = ("  ".join(map(padded, row, widths, alignments, strict=True)).rstrip() for row in cells)
     return "\n".join(indent + line for line in lines)
 
 

@@ -114,7 +114,7 @@ def served_shares(decision: Decision) -> list[float]:
     if not any(sizes):
         return [arm.weight for arm in decision.arms]
     by_arm = zip(*(segment.weights for segment in decision.segments or ()), strict=True)
-    return [sum(map(mul, weights, sizes)) / sum(sizes) for weights in by_arm]
+    return [sum(map(mul, weights, sizes, strict=True)) / sum(sizes) for weights in by_arm]
 
 
 def final(decision: Decision, arm: str | None) -> Decision:

@@ -1,7 +1,5 @@
 """The records of the journal. A shard is a fold over these and nothing else."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 

@@ -114,7 +114,7 @@ class Decoder:
         names = [table[code] for table, used in zip(known, codes, strict=True) for code in used]
         return len(msgspec.msgpack.encode(names))
 
-    def _plan(self, sides: tuple[int, ...]) -> tuple[Transcoder, list["_Group"]]:
+    def _plan(self, sides: tuple[int, ...]) -> tuple[Transcoder, list[_Group]]:
         settings = self._settings
         by_each: dict[Paths, list[_Claimant]] = defaultdict(list)
         for number, types in types_by_side(settings, sides).items():

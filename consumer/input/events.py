@@ -38,7 +38,7 @@ class Events:
     def __len__(self) -> int:
         return len(self.records)
 
-    def pick(self, mask: Mask) -> "Events":
+    def pick(self, mask: Mask) -> Events:
         """Those of the mask, with none refused yet."""
         picked = None if np.count_nonzero(mask) == len(mask) else mask.nonzero()[0]
         records = self.records if picked is None else self.records[picked]

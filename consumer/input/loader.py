@@ -34,7 +34,7 @@ def to_msgpack(loader: Loader, values: Values) -> Converted:
         try:
             header_bytes = 1 if len(batch) < 16 else 3
             pieces.append(_packed(loader.load_all(batch))[header_bytes:])
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             for index, value in enumerate(batch, first):
                 try:
                     pieces.append(_packed(loader.load(value)))

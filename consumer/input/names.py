@@ -1,7 +1,6 @@
 """Small codes for the names and contexts that events repeat. Only a new one is ever spelt out."""
 
 from collections.abc import Sequence
-from typing import Generic, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,10 +12,8 @@ from consumer.input.scalars import Positions, spellings
 
 UNNAMED, UNUSABLE = 0, 1  # the codes of a name that is absent, and of one that cannot be kept
 
-Item = TypeVar("Item")
 
-
-class _Codes(Generic[Item]):
+class _Codes[Item]:
     """An item's code is its index in `known`."""
 
     def __init__(self, known: list[Item]) -> None:

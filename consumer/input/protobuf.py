@@ -49,7 +49,7 @@ class ProtobufLoader:
                 self._file = FileDescriptorProto.FromString(base64.b64decode(text, validate=True))
                 self._file.name = name
                 self._add(self._file)
-        except (binascii.Error, DecodeError):
+        except binascii.Error, DecodeError:
             raise ValueError(
                 "the registry gave no descriptor for this Protobuf schema; "
                 "it must support format=serialized"
@@ -192,7 +192,7 @@ def _messages(messages: Column, descriptor: Any, shape: Shape) -> Column:
     }
     if not columns:
         return [{}] * len(messages)
-    return list(map(_map_type(tuple(columns)), *columns.values()))
+    return list(map(_map_type(tuple(columns)), *columns.values(), strict=True))
 
 
 def _field(messages: Column, field: Any, shape: Shape) -> Column:
@@ -218,7 +218,7 @@ def _plain(values: Column, field: Any, shape: Shape) -> Column:
         return _messages(values, field.message_type, shape)
     if field.enum_type:
         names = {value.number: value.name for value in reversed(field.enum_type.values)}
-        return list(map(names.get, values, values))
+        return list(map(names.get, values, values, strict=True))
     return values
 
 

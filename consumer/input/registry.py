@@ -96,7 +96,7 @@ class Registry:
             raise UnknownSchemaError("the registry has no such schema, or lacks one that it needs")
         try:
             return msgspec.json.decode(body, type=_Answer)
-        except (msgspec.DecodeError, UnicodeDecodeError):
+        except msgspec.DecodeError, UnicodeDecodeError:
             raise UnavailableError(
                 f"{registry} gave no schema (HTTP {status} for {path})"
             ) from None

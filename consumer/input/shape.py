@@ -21,11 +21,11 @@ class Shape:
                     break
         self.keys = {key: Shape(rest) for key, rest in sorted(self._onward.items())}
 
-    def under(self, key: str) -> "Shape | None":
+    def under(self, key: str) -> Shape | None:
         """None if the key's value is not read."""
         return self if self.whole else self.keys.get(key)
 
-    def under_any(self) -> "Shape":
+    def under_any(self) -> Shape:
         """For a map whose keys are not known beforehand."""
         paths = [path for rest in self._onward.values() for path in rest]
         return self if self.whole else Shape(paths)

@@ -78,7 +78,7 @@ class Times:
             else:
                 time = _from_iso(text)
             seconds = (time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp()
-        except (ValueError, OverflowError, KeyError, OSError):  # the last two, for a region
+        except ValueError, OverflowError, KeyError, OSError:  # the last two, for a region
             return math.nan
         return min(seconds, limits.MAX_TIME_MS / 1000 + 60)
 

@@ -3,11 +3,9 @@
 Every method may raise `UnavailableError`, which passes, or `RefusedError`, which does not.
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 
 from consumer.errors import UcbError
 from consumer.topics import TopicSpec
@@ -16,7 +14,6 @@ if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
 
-Item_co = TypeVar("Item_co", covariant=True)
 Headers = Sequence[tuple[str, bytes]]
 
 # "stable" is where read_committed readers must stop; "end" is the high watermark.
@@ -102,10 +99,10 @@ class OutOfRangeError(UcbError):
         self.partitions = partitions
 
 
-class Reader(Protocol[Item_co]):
+class Reader[Item](Protocol):
     """Reads only partitions that it was told to `seek`, and never moves by itself."""
 
-    def poll(self, timeout_s: float) -> Mapping[Partition, Sequence[Item_co]]: ...
+    def poll(self, timeout_s: float) -> Mapping[Partition, Sequence[Item]]: ...
     def seek(self, partition: Partition, offset: int) -> None: ...
     def position(self, partition: Partition) -> int: ...
     def pause(self, partitions: Collection[Partition]) -> None:
@@ -114,7 +111,7 @@ class Reader(Protocol[Item_co]):
     def close(self) -> None: ...
 
 
-class Member(Reader[Item_co], Protocol[Item_co]):
+class Member[Item](Reader[Item], Protocol):
     """A reader whose partitions come from a consumer group."""
 
     def rebalanced(self) -> list[Partition] | None:

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import closing
-from typing import Generic, TypeVar
 
 from consumer.kafka.port import (
     Cluster,
@@ -13,13 +12,11 @@ from consumer.kafka.port import (
     UnavailableError,
 )
 
-Item = TypeVar("Item")
-
 _POLL_S = 0.01
 _STALL_S = 20.0
 
 
-class Scan(Generic[Item]):
+class Scan[Item]:
     """Follows a reader from the start of each partition's span, and knows when it is through."""
 
     def __init__(self, reader: Reader[Item], spans: Mapping[Partition, range]) -> None:
@@ -70,7 +67,7 @@ def scan(
         raise UnavailableError(f"{partition} was trimmed while it was read") from None
 
 
-def read_tails(
+def read_tails[Item](
     cluster: Cluster, reader: Reader[Item], partitions: Collection[Partition], length: int
 ) -> Iterator[tuple[Partition, Item]]:
     """The last `length` offsets of each partition, and perhaps a few that came meanwhile."""

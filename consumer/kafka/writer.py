@@ -5,7 +5,7 @@ After a failed send the library's producer may refuse all later ones, so it is r
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from kafka import KafkaProducer, errors
 
@@ -54,9 +54,6 @@ class Producer:
         self._client.close(timeout_s)
 
 
-Sender = TypeVar("Sender", bound=Producer)
-
-
 @contextmanager
 def _writing_to(topic: str) -> Iterator[None]:
     """Kafka's refusals of a record do not name its topic."""
@@ -84,7 +81,7 @@ class KafkaReceipt:
                 raise
 
 
-class KafkaWriter(Generic[Sender]):
+class KafkaWriter[Sender: Producer]:
     def __init__(self, connect: Callable[[], Sender]) -> None:
         self._connect = connect
         self._producer = connect()

@@ -67,7 +67,7 @@ class Bandit:
             place, finite = self._places[arm], math.isfinite(reward)
         except KeyError:
             raise InputError(f"{brief(arm)} is not among the arms, {brief(self.arms)}") from None
-        except (TypeError, OverflowError):
+        except TypeError, OverflowError:
             finite = False
         if not finite:
             raise InputError(f"give an arm and a finite number, not {brief((arm, reward))}")
@@ -77,7 +77,7 @@ class Bandit:
         """Play a table with a row a round and a column an arm. Gives each round's column."""
         try:
             table = np.ascontiguousarray(rewards, np.float64)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise InputError("rewards must be a table of numbers") from None
         if table.shape[1:] != (len(self.arms),) or not np.isfinite(table).all():
             raise InputError(f"rewards must have {len(self.arms)} finite numbers in each row")

@@ -56,7 +56,7 @@ class Trace:
             past[-1] = _merge(past[-1], step)
             return
         if len(past) == MAX_STEPS:
-            past[:] = map(_merge, past[::2], past[1::2])
+            past[:] = map(_merge, past[::2], past[1::2], strict=True)
             self._samples_per_step *= 2
         past.append(step)
 

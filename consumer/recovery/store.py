@@ -79,9 +79,7 @@ class SnapshotStore:
             )
         return end
 
-    def save(
-        self, writer: Writer, shard: Shard, offset: int, name: str
-    ) -> Generator[int, None, None]:
+    def save(self, writer: Writer, shard: Shard, offset: int, name: str) -> Generator[int]:
         """Store the shard as it is when the task is first advanced, read that back, and trim."""
         pieces = snapshot.encode(shard, self._epoch, offset, name)
         while some := list(islice(pieces, _PIECES_AT_ONCE)):

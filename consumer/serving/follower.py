@@ -39,7 +39,7 @@ class Follower:
         self._stopping = threading.Event()
         self._thread: threading.Thread | None = None
 
-    def heir(self) -> "Follower":
+    def heir(self) -> Follower:
         """For a forked child. It serves what the parent knew until it has read for itself."""
         heir = Follower(self._servers, self._kafka, self._topic)
         heir.decisions = self.decisions

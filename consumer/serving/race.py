@@ -14,16 +14,13 @@ import math
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from hashlib import sha256
-from typing import Generic, TypeVar
-
-Prize = TypeVar("Prize")
 
 LONG_RACE = 32  # arms; with fewer, it is quicker to time each one
 HORIZON = 4.0  # once in e⁴ races no arm is that early, and then all are timed
 _LANE_BITS = 128
 
 
-class Race(Generic[Prize]):
+class Race[Prize]:
     __slots__ = ("_draw_bits", "_flag_bits", "_limits", "_multipliers", "_runners")
 
     def __init__(self, weights: Mapping[str, float], prizes: Mapping[str, Prize]) -> None:

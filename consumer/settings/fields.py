@@ -47,7 +47,7 @@ def _time_format(value: object) -> str:
             or datetime.strptime(sample.strftime(written), written).date() == sample.date()
         ):
             return written
-    except (ValueError, re.error):
+    except ValueError, re.error:
         pass
     raise InputError('must be a strptime format with a whole date, as in "%Y%m%d%H%M%S"')
 
@@ -60,7 +60,7 @@ def _named(value: object, read: values.Reader) -> dict[str, Any]:
     """A table whose keys the user chooses. A variable gives it as an inline table."""
     try:
         table = tomllib.loads(f"table = {value}")["table"] if isinstance(value, str) else value
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         table = None
     if not isinstance(table, Mapping):
         raise InputError("must be a table, under a [heading] of its own or in {braces}")

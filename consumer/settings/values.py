@@ -90,7 +90,7 @@ def number(low: float, high: float) -> Callable[[object], float]:
         try:
             plain = isinstance(value, str | Real) and not isinstance(value, bool)
             amount = float(value) if plain else math.nan  # type: ignore[arg-type]
-        except (ValueError, OverflowError):
+        except ValueError, OverflowError:
             amount = math.nan
         if not low <= amount <= high:
             raise InputError(f"must be a number from {low:_} to {high:_}, not {brief(value)}")

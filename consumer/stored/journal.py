@@ -4,8 +4,6 @@ Version 1 had the same records, but for `pause`, `retire`, `expire`, `conclude` 
 another form of `report`.
 """
 
-from __future__ import annotations
-
 from typing import Annotated, get_args
 
 import msgspec

@@ -3,11 +3,11 @@
 They are rows in the columns of a snapshot. Most of their numbers are zeros, so they are compressed.
 """
 
+from compression import zstd
 from typing import Annotated
 
 import msgspec
 import numpy as np
-from compression import zstd
 from msgspec import Meta, Struct
 
 from consumer.core import activity

@@ -4,14 +4,12 @@ Every name and type here is part of format version 2. The core's own classes may
 they meet these only in `converted`, which fails if a field is missing.
 """
 
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Literal
 
 import msgspec
 from msgspec import Meta, Struct
 
 from consumer.core.limits import MAX_ATTRIBUTES, MAX_TIME_MS, MAX_WINDOW_MS
-
-Target = TypeVar("Target")
 
 Count = Annotated[int, Meta(ge=0)]
 Positive = Annotated[int, Meta(ge=1)]
@@ -73,6 +71,6 @@ class Progress(Struct):
     watermarks: dict[Side, Watermark]
 
 
-def converted(value: object, target: type[Target]) -> Target:
+def converted[Target](value: object, target: type[Target]) -> Target:
     """From a class of the core to its stored form, or back."""
     return msgspec.convert(value, target, from_attributes=True)

@@ -133,7 +133,7 @@ def main():
     print(
         f"\n{args.probes} probes of each kind, while the worker read {rate:,.0f} events a second."
     )
-    print("Cores in use:", ", ".join(map("{} {:.2f}".format, pids, cores)))
+    print("Cores in use:", ", ".join(map("{} {:.2f}".format, pids, cores, strict=True)))
 
 
 if __name__ == "__main__":

@@ -94,7 +94,7 @@ def main():
     header += ["largest share of ids held", "largest peak MB"]
     formats = ".2f", ",.0f", ".0%", ".0%", ",.0f"
     rows = [
-        [label, *map(format, map(median, zip(*runs, strict=True)), formats)]
+        [label, *map(format, map(median, zip(*runs, strict=True)), formats, strict=True)]
         for label, runs in results.items()
     ]
     print(markdown(header, rows))

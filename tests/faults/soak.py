@@ -60,7 +60,7 @@ def soak(folder, faults, *, least_faults, least_events, events_per_second, seed=
                 _settle(site)
                 landed[fault.__name__] += 1
                 before, starts = starts, _starts(site)
-                faults_with_trims += all(map(list.__ne__, before, starts))
+                faults_with_trims += all(map(list.__ne__, before, starts, strict=True))
                 if number >= least_faults and load.sent >= least_events:
                     break
         finally:

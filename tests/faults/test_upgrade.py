@@ -168,7 +168,9 @@ class Site:
 
         def trimmed():
             self.fill()
-            return all(map(int.__ge__, self.journal_offsets(OffsetSpec.earliest()), ends))
+            return all(
+                map(int.__ge__, self.journal_offsets(OffsetSpec.earliest()), ends, strict=True)
+            )
 
         worker.wait_until(trimmed, TIMEOUT_S, lambda: "the journal to be trimmed")
         self.wait_exact(worker)

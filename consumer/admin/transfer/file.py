@@ -15,7 +15,7 @@ from consumer.core import limits
 from consumer.core.portable import Portable
 from consumer.errors import InputError
 from consumer.settings import values
-from consumer.stored.schema import Target, Time
+from consumer.stored.schema import Time
 
 VERSION = 1
 _LEAST = '{"experiments": {"banner": {"arms": [{"arm": "a", "impressions": 1000, "clicks": 30}]}}}'
@@ -128,7 +128,7 @@ def _table(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return table
 
 
-def _converted(value: object, target: type[Target]) -> Target:
+def _converted[Target](value: object, target: type[Target]) -> Target:
     """It takes 1000.0 and "1000" for 1000, as other systems write their counts."""
     try:
         return msgspec.convert(value, target, strict=False)

@@ -44,7 +44,7 @@ class Columns:
 
     def __init__(
         self,
-        survey: "Survey",
+        survey: Survey,
         each: Paths,
         paths: dict[Path, Path],
         records: NDArray[np.int64],
@@ -58,7 +58,7 @@ class Columns:
     def __len__(self) -> int:
         return len(self.records)
 
-    def pick(self, mask: Mask) -> "Columns":
+    def pick(self, mask: Mask) -> Columns:
         picked = {path: at[mask] for path, at in self._positions.items()}
         kept = {path: at for path, at in picked.items() if at.any()}
         paths = {path: whole for path, whole in self.paths.items() if path in kept}

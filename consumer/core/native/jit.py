@@ -8,12 +8,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, partial, update_wrapper
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 from numba.extending import overload
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 uncached: list[str] = []  # kernels that have nowhere to be kept, so that each process compiles them
 
@@ -21,7 +19,7 @@ _OPTIONS: Any = {"error_model": "numpy", "no_cfunc_wrapper": True}
 _fingerprints: dict[str, int] = {}
 
 
-def kernel(function: Function) -> Function:
+def kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile `function` on first use. Import other kernels by name, not through their module."""
     # Numba's cache watches only the function's own file, so an upgrade that changed just a callee
     # would run stale code. The cache file is named after `__qualname__`.

@@ -253,7 +253,7 @@ class Queue:
                 self.extend(run[~spent])
         return expired
 
-    def widened(self, dtype: np.dtype[Any]) -> "Queue":
+    def widened(self, dtype: np.dtype[Any]) -> Queue:
         """The same entries, with more fields. They are moved, so that no page is held twice."""
         wider = Queue(dtype, int(self._fields["page_bits"]))
         wider._rebuild_index(len(self))

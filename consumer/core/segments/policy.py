@@ -138,8 +138,8 @@ def _less_one(listed: list[Segment]) -> list[Segment]:
     heir = next(i for i, s in enumerate(listed) if s.context.items() <= gone.context.items())
     listed[heir] = structs.replace(
         listed[heir],
-        impressions=tuple(map(add, listed[heir].impressions, gone.impressions)),
-        reward=tuple(map(add, listed[heir].reward, gone.reward)),
+        impressions=tuple(map(add, listed[heir].impressions, gone.impressions, strict=True)),
+        reward=tuple(map(add, listed[heir].reward, gone.reward, strict=True)),
     )
     return listed
 

@@ -56,9 +56,9 @@ def arm_decisions(table: Floats, arms: Sequence[str], control: int) -> tuple[Arm
             row[:] = (v if n else None for v, n in zip(row, rows[IMPRESSIONS], strict=True))
     columns = [map(int, rows[IMPRESSIONS]), map(int, rows[CLICKS]), *rows[REWARD : WEIGHT + 1]]
     if control != NOBODY:
-        columns.append(gains := list(map(_gain, *rows[GAIN:])))
+        columns.append(gains := list(map(_gain, *rows[GAIN:], strict=True)))
         gains[control] = None
-    return tuple(map(ArmDecision, arms, *columns))
+    return tuple(map(ArmDecision, arms, *columns, strict=True))
 
 
 def decide(

@@ -59,7 +59,9 @@ def of_ended(decision: Decision) -> Portable:
 
     def totals(arms: tuple[ArmDecision, ...] | tuple[WatchedArm, ...]) -> Totals:
         clicks, reward = tuple(arm.clicks for arm in arms), tuple(arm.reward for arm in arms)
-        return Totals(shown, clicks, reward, tuple(map(guessed_squares, clicks, reward)))
+        return Totals(
+            shown, clicks, reward, tuple(map(guessed_squares, clicks, reward, strict=True))
+        )
 
     segments = [each for each in decision.segments or () if each.context]
     return Portable(

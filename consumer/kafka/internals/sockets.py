@@ -27,7 +27,7 @@ def _receive(sock: socket.socket) -> tuple[bytes, Exception | None]:
             if not isinstance(sock, ssl.SSLSocket):
                 return part, None
         error = KafkaConnectionError("socket disconnected")
-    except (BlockingIOError, InterruptedError, ssl.SSLWantReadError, ssl.SSLWantWriteError):
+    except BlockingIOError, InterruptedError, ssl.SSLWantReadError, ssl.SSLWantWriteError:
         error = None
     except OSError as cause:
         error = KafkaConnectionError(cause)

@@ -148,7 +148,10 @@ def _bodies(batches: Batches, wanted: NDArray[np.intp]) -> Table:
 def _checksum_faults(batches: Batches, wanted: NDArray[np.intp]) -> dict[int, str]:
     current = batches.current[wanted]
     spans = map(
-        slice, (batches.starts[wanted] + CHECKED_FROM).tolist(), batches.ends[wanted].tolist()
+        slice,
+        (batches.starts[wanted] + CHECKED_FROM).tolist(),
+        batches.ends[wanted].tolist(),
+        strict=True,
     )
     checked = map(batches.data.data.__getitem__, spans)
     # From no seed, and keeping the GIL: getting it back takes longer than a batch's checksum.

@@ -18,7 +18,7 @@ class Values(Sequence[bytes | None]):
         self.data, self.starts, self.sizes = data, starts, sizes
 
     @classmethod
-    def of(cls, values: Sequence[bytes | None]) -> "Values":
+    def of(cls, values: Sequence[bytes | None]) -> Values:
         if isinstance(values, Values):
             return values
         present = [value or b"" for value in values]
@@ -29,7 +29,7 @@ class Values(Sequence[bytes | None]):
         return cls(data, lengths.cumsum() - lengths, sizes)
 
     @classmethod
-    def repeated(cls, value: bytes, count: int) -> "Values":
+    def repeated(cls, value: bytes, count: int) -> Values:
         data = np.frombuffer(bytearray(value), np.uint8)
         return cls(data, np.zeros(count, np.int64), np.full(count, len(value)))
 
@@ -54,7 +54,7 @@ class Values(Sequence[bytes | None]):
             alike[alike] = self.data[self.starts[alike] + place] == byte
         return alike
 
-    def without_first(self, count: int) -> "Values":
+    def without_first(self, count: int) -> Values:
         """Each value less so many bytes, which it must have."""
         return Values(self.data, self.starts + count, self.sizes - count)
 

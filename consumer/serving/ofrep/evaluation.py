@@ -43,7 +43,7 @@ class Evaluation(Struct, omit_defaults=True, gc=False):
 def read_context(body: bytes, *, bulk: bool) -> Context:
     try:
         request = msgspec.json.decode(body)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         raise _bad("PARSE_ERROR", "the body is not JSON") from None
     if not isinstance(request, dict):
         raise _bad("PARSE_ERROR", 'the body must be like {"context": {"targetingKey": "user-17"}}')

@@ -43,7 +43,7 @@ class OwnedShard:
         self._live_at = 0
         self._retry_s = 0.0
         self._restoring: Generator[int, None, Restored] | None = None
-        self._saving: Generator[int, None, None] | None = None
+        self._saving: Generator[int] | None = None
         self.saved_s = clock.elapsed_s()
         self._unsaved_bytes = self._bytes_being_saved = 0
         self._snapshots = 0

@@ -82,7 +82,7 @@ def oracle(event, sides):
 def expected(event, sides):
     try:
         return oracle(event, sides)
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         return MALFORMED
 
 

@@ -56,7 +56,7 @@ def test_any_name_survives_as_a_label():
 def test_only_whole_experiments_are_exported_in_order_up_to_the_limit(monkeypatch):
     monkeypatch.setattr(limits, "MAX_METRIC_ARMS", 10)
     for sizes, exported, left_out in [((4, 6, 1), "ab", 1), ((4, 7, 1), "a", 8)]:
-        samples = scrape(FakeWorker(*map(decision, "abc", sizes)))
+        samples = scrape(FakeWorker(*map(decision, "abc", sizes, strict=False)))
         assert "".join(values(samples, "ucb_weight", "experiment")) == exported
         assert values(samples, "ucb_unexported_arms") == {None: left_out}
 

@@ -59,7 +59,7 @@ def test_no_span_has_more_than_the_burst_and_the_rate_and_every_last_change_goes
     times_s = sorted(time_s for times_s in sent.values() for time_s in times_s)
     # How far the count has run ahead of 1,000 a second, and the most that this rose in any span.
     leads = [count - 1_000 * time_s for count, time_s in enumerate(times_s)]
-    burst = 1 + max(map(sub, leads, accumulate(leads, min)))
+    burst = 1 + max(map(sub, leads, accumulate(leads, min), strict=True))
     assert (9_900 if experiments > 100 else 0) < burst <= 10_000.01
     assert all(sent[name][-1] >= time_s for name, time_s in changed_s.items())
 

@@ -11,7 +11,7 @@ are the low byte of `packed`.
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
@@ -187,6 +187,12 @@ class Queue:
         self._page_size = 1 << page_bits
         self._pages: deque[Table] = deque()
         self._rebuild_index(0)
+
+    def __getstate__(self) -> NoReturn:
+        """A copy would hold the addresses of this one's pages."""
+        raise TypeError(
+            "an engine cannot be copied or pickled; give a new one the events"
+        )
 
     def __len__(self) -> int:
         """Entries that take up room, gone or not."""

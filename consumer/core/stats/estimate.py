@@ -44,6 +44,7 @@ class Estimates(NamedTuple):
     # How far a season has taken all rates below and above where they are; 1 if none is seen.
     lowest_level: float
     highest_level: float
+    drift: float  # in the log level: a move that has only just been seen may well go on
     unrest: float  # 1 if rates have clearly changed, and less the more it looks like a season
 
 
@@ -54,7 +55,8 @@ def estimate(history: History, shared: Record) -> Estimates:
     new_clicks, new_exposure = np.zeros(count), np.zeros(count)
     since, inflation = np.zeros((3, count), np.int64), history.noise.inflation
     ends, start = find_stretches(history), 0
-    season, rises, falls, lowest, highest, unrest = 0.0, 0.0, 0.0, 1.0, 1.0, 0.0
+    season = rises = falls = drift = unrest = 0.0
+    lowest = highest = 1.0
     while start < periods:
         for a in range(count):
             new_clicks[a] = total(history.clicks[a], start, ends[start]) / inflation[a]
@@ -67,6 +69,7 @@ def estimate(history: History, shared: Record) -> Estimates:
         if start:
             cut = _cross_cut(clicks, exposure, new_clicks, new_exposure, season)
             move = cut.level_chance * math.log(cut.factor)
+            drift = abs(move) * min(tuning.DRIFT_CLICKS / (total(new_clicks, 0, count) + 1), 1.0)
             rises, falls = rises + max(move, 0.0), falls + max(-move, 0.0)
             season = min(min(rises, falls) / tuning.SEASON_SWING, 1.0)
             lowest, highest = min(lowest / math.exp(move), 1.0), max(highest / math.exp(move), 1.0)
@@ -89,7 +92,7 @@ def estimate(history: History, shared: Record) -> Estimates:
     if min(rises, falls) < tuning.LEAST_SWING:
         lowest = highest = 1.0
     unrest *= 1 - season
-    return Estimates(rates, exposure, since[0], since[1], since[2], lowest, highest, unrest)
+    return Estimates(rates, exposure, since[0], since[1], since[2], lowest, highest, drift, unrest)
 
 
 @kernel

@@ -25,15 +25,16 @@ RISK = 0.05
 def bounds(history: History, estimates: Estimates, arm: int, rivals: int) -> tuple[float, float]:
     """For the arm's eventual reward per impression. It is one of `rivals` that must all hold.
 
-    They widen to take in a change that is only suspected, and wherever a season may have gone.
+    They widen to take in a change that is only suspected, one that may still be going on, and
+    wherever a season may have gone.
     """
     lower, upper = _bounds_since(history, estimates.steady_since[arm], arm, rivals)
     if estimates.steady_since[arm] < estimates.suspect_since[arm] < history.complete:
         late_lower, late_upper = _bounds_since(history, estimates.suspect_since[arm], arm, rivals)
         lower, upper = min(lower, late_lower), max(upper, late_upper)
-    offset = history.noise.offset
-    lower = min((lower + offset) * estimates.lowest_level - offset, lower)
-    upper = max((upper + offset) * estimates.highest_level - offset, upper)
+    offset, further = history.noise.offset, math.exp(estimates.drift)
+    lower = min((lower + offset) * estimates.lowest_level / further - offset, lower)
+    upper = max((upper + offset) * estimates.highest_level * further - offset, upper)
     return lower, min(upper, 1.0) if history.noise.binary else upper
 
 

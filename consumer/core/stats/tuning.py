@@ -39,6 +39,7 @@ SETTLED_CLICKS = 1_500.0  # once there are this many clicks.
 YOUTH_LOG_ODDS = -7.0  # With none there is this much less, as a first swing can look like that
 LEAST_SWING = 0.15  # once the log level has both risen and fallen this far, bounds allow for it;
 SEASON_SWING = 0.8  # at this far, a season is plain
+DRIFT_CLICKS = 300.0  # after a move of all rates, bounds allow for as much again for about so long
 LEVEL_SPREAD = 0.4  # of a move of all rates
 MOVED_CLICKS = 1.5  # what an arm's old rate is still worth after a move of its own
 SUSPECT_EVIDENCE = 3.0  # of a change, for bounds to allow for it

@@ -1,3 +1,6 @@
+import copy
+import pickle
+
 import numpy as np
 import pytest
 
@@ -101,3 +104,9 @@ def test_an_experiment_is_paused_ended_by_its_duration_corrected_and_deleted():
     engine.impressions("top", arms=[1], times_ms=[80_000])
     with pytest.raises(InputError, match="unknown experiment 'top'"):
         engine.end("top")
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, pickle.dumps])
+def test_an_engine_refuses_to_be_copied(duplicate):
+    with pytest.raises(TypeError, match="cannot be copied"):
+        duplicate(Engine())

@@ -119,7 +119,7 @@ def winners(args):
         "90% and 10%": (lambda _: lopsided(0.9), {}),
         "98% and 2%, swapped half way": (lambda t: lopsided(0.98 if t < 0.5 else 0.02), {}),
         "90% and 10%, one segment 300 s slow": (lambda _: lopsided(0.9), {"delay_s": [[1], [300]]}),
-        "90% and 10%, one arm 30 s slow": (lambda _: lopsided(0.9), {"delay_s": [1, 30]}),
+        "90% and 10%, one arm 300 s slow": (lambda _: lopsided(0.9), {"delay_s": [1, 300]}),
         "90% and 10%, without segment_by": (lambda _: lopsided(0.9), {"segmented": False}),
     }
     print("| served | runs with a winner | with a gain that left 0 out | with a bound off |")

@@ -163,3 +163,37 @@ def test_a_new_test_borrows_the_usual_gap_between_arms():
 
     alike, apart = map(weight_of_early_leader, [(0.04,) * 3, (0.01, 0.04, 0.1)])
     assert 0.5 < alike < apart - 0.1
+
+
+def equal_arms_one_slow(seed, slow_delays_ms):
+    """Decisions every 20 s, on arms that get 50 impressions a second each."""
+    random, engine = np.random.default_rng(seed), Engine(window="10m")
+    engine.declare("e", ["quick", "slow"])
+    ids = np.arange(100_000)
+    clicked = ids[random.random(len(ids)) < 0.05]
+    delays_ms = np.where(clicked % 2, slow_delays_ms(random, len(clicked)), 1_000)
+    clicked_ms = 10 * clicked + delays_ms.astype(int)
+    clicked, clicked_ms = clicked[clicked_ms.argsort()], np.sort(clicked_ms)
+    for shown in np.split(ids, 50):
+        engine.impressions("e", np.array(["quick", "slow"])[shown % 2], shown, 10 * shown)
+        due = (10 * shown[0] <= clicked_ms) & (clicked_ms < 10 * shown[-1] + 10)
+        engine.clicks("e", clicked[due], clicked_ms[due])
+        yield engine.decide("e")
+
+
+@pytest.mark.parametrize(
+    "slow_delays_ms",
+    [lambda _, size: np.full(size, 300_000), lambda random, size: random.exponential(1e5, size)],
+    ids=["all alike", "spread out"],
+)
+def test_an_arm_whose_clicks_are_still_to_come_does_not_lose(slow_delays_ms):
+    for seed in range(3):
+        decisions = list(equal_arms_one_slow(seed, slow_delays_ms))
+        assert not any(decision.winner for decision in decisions)
+        gains = [decision.arms[1].gain for decision in decisions]
+        assert all(gain.upper is None or gain.upper > 0 for gain in gains if gain)
+
+
+def test_an_arm_without_clicks_loses_once_its_window_has_passed():
+    decisions = list(equal_arms_one_slow(0, lambda _, size: np.full(size, 10**9)))
+    assert [decisions[20].winner, decisions[-1].winner] == [None, "quick"]

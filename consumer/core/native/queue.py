@@ -190,9 +190,7 @@ class Queue:
 
     def __getstate__(self) -> NoReturn:
         """A copy would hold the addresses of this one's pages."""
-        raise TypeError(
-            "an engine cannot be copied or pickled; give a new one the events"
-        )
+        raise TypeError("an engine cannot be copied or pickled; give a new one the events")
 
     def __len__(self) -> int:
         """Entries that take up room, gone or not."""

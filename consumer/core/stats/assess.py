@@ -8,6 +8,7 @@ from consumer.core.native import Table
 from consumer.core.native.jit import kernel
 from consumer.core.stats import tuning
 from consumer.core.stats.allocate import is_silent
+from consumer.core.stats.delay import may_catch_up
 from consumer.core.stats.estimate import estimate, estimate_recent
 from consumer.core.stats.history import read_history, replace_counts
 from consumer.core.stats.records import NOBODY, Flags, Floats, Integers
@@ -80,12 +81,18 @@ def assess(
         mean = estimates.rate[control] * noise.dispersion - noise.offset
         baseline = mean, table[LOWER, control], table[UPPER, control]
         for a in range(len(slots)):
-            ratio = rate_ratio(history, estimates, a, control, rivals)
-            gains = gain(ratio, noise.offset, baseline)
+            ratio, lower, upper = rate_ratio(history, estimates, a, control, rivals)
+            if may_catch_up(arms[slots[a]], arms[slots[control]], experiment):
+                upper = math.inf
+            if may_catch_up(arms[slots[control]], arms[slots[a]], experiment):
+                lower = 0.0
+            gains = gain((ratio, lower, upper), noise.offset, baseline)
             table[GAIN, a], table[GAIN_LOWER, a], table[GAIN_UPPER, a] = gains
 
     # Evicting costs the arms with slow clicks most. Faded counts would give luck endless tries.
     fair = not evicted and experiment["half_life_ms"] == math.inf
     won = fair and beats_all(history, estimates, leader, active, rivals)
+    for a, slot in enumerate(slots):
+        won = won and not (active[a] and may_catch_up(arms[slot], arms[slots[leader]], experiment))
     silent, capped = is_silent(experiment), experiment["capped"]
     return table, leader if won else NOBODY, silent, evicted, capped, noise.design_effect

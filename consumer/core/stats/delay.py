@@ -129,6 +129,38 @@ def _find_own(own: Floats, arm: Record, arrived: Floats, places: Floats, past: F
 
 
 @kernel
+def may_catch_up(arm: Record, other: Record, experiment: Record) -> bool:
+    """Whether the arm may trail the other only because most of its clicks are still to come.
+
+    That is so until its window has passed if its clicks are few, or far slower than the other's,
+    and have not stopped getting later.
+    """
+    age_ms = experiment["end_ms"][experiment["periods"] - 1] - arm["first_ms"]
+    clicks, mean_bin, last_bin = _summary(arm["delays"])
+    other_clicks, other_mean_bin, _ = _summary(other["delays"])
+    if not 0 < age_ms < experiment["window_ms"] or not other_clicks:
+        return False
+    may_be_slower = clicks < tuning.FEW_CLICKS or mean_bin > other_mean_bin + tuning.SLOWER_BINS
+    return may_be_slower and not _have_stopped(clicks, last_bin, _place(age_ms))
+
+
+@kernel
+def _have_stopped(clicks: float, last_bin: int, oldest: float) -> bool:
+    """Delays that spread over all the time there has been would hardly stop this far short."""
+    gap = oldest - last_bin - 2
+    return gap >= 1 and gap * clicks >= 10
+
+
+@kernel
+def _summary(delays: Floats) -> tuple[float, float, int]:
+    """How many clicks there are, their mean bin, and the last bin that has any."""
+    clicks, bins, last = 0.0, 0.0, 0
+    for j in range(DELAY_BINS):
+        clicks, bins, last = clicks + delays[j], bins + j * delays[j], j if delays[j] else last
+    return clicks, bins / max(clicks, 1.0), last
+
+
+@kernel
 def elapsed(experiment: Record, period: int, now_ms: int) -> float:
     """The share of a period that lies before now."""
     start_ms, end_ms = experiment["start_ms"][period], experiment["end_ms"][period]
@@ -186,9 +218,7 @@ def _distribution(
         longest = j if counts[j] else longest
     seen = _at(before, oldest)
     if seen:
-        # Delays that spread over all the time there has been would hardly stop this far short.
-        gap = oldest - longest - 2
-        over = longest == 0 or (gap >= 1 and gap * clicks >= 10)
+        over = longest == 0 or _have_stopped(clicks, longest, oldest)
         total = seen if over else seen + _unseen(before, oldest, window)
         for j in range(DELAY_BINS + 1):
             before[j] /= total

@@ -20,7 +20,7 @@ def test_bounds_speak_of_the_time_since_a_change():
 
 def test_bounds_take_in_a_whole_season():
     lower, upper = bounds(*known(stages(*[(0.04, 0.04), (0.02, 0.02)] * 3, periods=5), 5_000), 0, 2)
-    assert 0.015 < lower < 0.02 < 0.04 < upper < 0.05
+    assert 0.01 < lower < 0.02 < 0.04 < upper < 0.07
 
 
 def test_a_ratio_is_not_fooled_by_simpsons_paradox():

@@ -21,6 +21,8 @@ from consumer.settings.paths import Path, Paths, spell_path, spell_paths
 
 Keys = NDArray[np.uint64]
 
+UNJOINABLE = "to be joined by"  # in the reason for a reward such as a guest's order
+
 _NUMBER = re.compile(r" *[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)? *")
 _YES, _NO = ["true", "True", "TRUE", "1"], ["false", "False", "FALSE", "0", ""]
 _WRONG_KIND = {
@@ -89,7 +91,7 @@ class RowMaker:
             events.refuse(rows[field] == UNUSABLE, f"{subject} {too_long}")
             if self._number:
                 joins = f"`{spell_paths(side.unit)}` or `{spell_paths(side.impression_id)}`"
-                reason = f"it has no {joins} to be joined by, and {subject} is missing"
+                reason = f"it has no {joins} {UNJOINABLE}, and {subject} is missing"
                 events.refuse(unnamed & unjoined, reason)
             else:
                 events.refuse(unnamed, f"{subject} is missing")

@@ -39,7 +39,9 @@ def test_a_recipe_counts_every_goal(tracker, seed):
         decoded = decoder.decode(values, np.array(times_ms), settings.sides_of(topic))
         assert decoded.malformed == {}
         known = decoder.experiments.known, decoder.arms.known
-        events = Events(*known, decoded.rows, settings.sides, decoder.contexts.known)
+        events = Events(
+            *known, decoded.rows, settings.sides, decoder.contexts.known, settings.segment_by
+        )
         shard.apply(Block(events, [(topic, len(decoded.rows))], max(times_ms)))
     decisions = {name: msgspec.to_builtins(shard.decide(name, "", 0, 0)) for name in names}
     assert without_zeros(totals_of(decisions)) == expected

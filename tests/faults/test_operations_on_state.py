@@ -11,7 +11,7 @@ from confluent_kafka.admin import (
 )
 
 from consumer.stored import journal, snapshot
-from consumer.stored.envelope import Envelope
+from consumer.stored.envelope import VERSION
 from consumer.topics import Layout, shard_of
 from producer_sim.broker import Broker
 from tests.faults.harness.operating import assert_readable, done, overlapped, refusal
@@ -97,8 +97,9 @@ def assert_newer_format_is_refused(job, topic, current):
         job.show(10)
         job.wait_counted(worker)
         assert worker.stop() == 0
-        newer = Envelope(current.noun, current.magic, current.version + 1)
-        write(job.address, topic, [newer.seal({})], partition=1 - shard_of("x", 2))
+        newer = bytearray(current.seal({}))
+        newer[len(current.magic)] = VERSION + 1
+        write(job.address, topic, [bytes(newer)], partition=1 - shard_of("x", 2))
         job.show(10)
         before = job.offsets(*Layout(job.name).topics)
 

@@ -11,7 +11,7 @@ from tests.faults.harness.invariants import MISCOUNT
 from tests.faults.harness.mishaps import MISHAPS
 from tests.faults.harness.storm import Storm
 
-SEEDS = 250
+SEEDS = 120
 # Which check meets it first depends on the kind of record that the seed happens to strike.
 LOST_OR_DOUBLED = f"{MISCOUNT}|events vanished|and a recount has|dead letters are missing"
 

@@ -1,7 +1,10 @@
+import pytest
+
 from tests.faults.soak import soak
 from tests.faults.soaking import faults
 
 
+@pytest.mark.slow
 def test_a_short_soak_is_exact(tmp_path):
     chosen = [
         faults.kill_worker,

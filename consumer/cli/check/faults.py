@@ -1,5 +1,6 @@
 """What a trial shows to be wrong with its settings."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
@@ -15,6 +16,7 @@ from consumer.core.events import NO_ID
 from consumer.core.experiment import CLICKS, DAY_MS, IMPRESSIONS, MINUTE_MS
 from consumer.core.join.pending import SPARE_ENTRIES
 from consumer.core.limits import MAX_ARMS
+from consumer.input.rows import UNJOINABLE
 
 _YEAR_2000_MS = 946_684_800_000
 _MANY_VISITS = 100  # for one user
@@ -47,8 +49,16 @@ def of_reading(trial: Trial) -> Iterator[Finding]:
     settings = trial.settings
     for name, reading in trial.readings.items():
         # Not as a share of all records: a tracker's page views would hide its orders.
-        if reading.malformed.total() > FEW * (reading.records - reading.ignored):
-            [(reason, _)] = reading.malformed.most_common(1)
+        read, malformed = reading.records - reading.ignored, reading.malformed
+        guests = Counter({why: count for why, count in malformed.items() if UNJOINABLE in why})
+        if FEW * read < guests.total() < read / 2:
+            malformed = malformed - guests
+            yield Note(
+                f"{guests.total():,} rewards of {name} have no id or unit, as guests' orders do, "
+                "and will be dead letters. If they keep one elsewhere, map that."
+            )
+        if malformed.total() > FEW * read:
+            [(reason, _)] = malformed.most_common(1)
             fix = "Send msgpack maps or JSON objects."
             if "is missing" in reason or reason.startswith("`"):
                 fix = "Say under [fields] where and how the events keep it."

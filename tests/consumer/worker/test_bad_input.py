@@ -19,7 +19,7 @@ BAD = [
     (msgpack.packb(GOOD) + b"\x01", "trailing"),
     (as_json(GOOD)[:-1], "truncated"),
     (msgpack.packb({"arm": "a"}), "`experiment` is missing"),
-    (as_json({"experiment": "e"}), "there is no `impression_id`"),
+    (as_json({"experiment": "e"}), "no `unit` or `impression_id` to be joined by"),
     (msgpack.packb(GOOD | {"arm": {}}), "arm"),
     (msgpack.packb(GOOD | {"impression_id": [1]}), "impression_id"),
     (msgpack.packb(GOOD | {"reward": float("nan")}), "not a finite number"),

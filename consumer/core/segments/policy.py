@@ -90,6 +90,8 @@ def assess(
     _report(whole.table, readings, history, active, control)
     fair = not whole.evicted and experiment["half_life_ms"] == math.inf
     winner = _winner(whole.table, readings, history, active) if fair else NOBODY
+    tables = whole.table, tally.arms, tally.experiments
+    winner = rows.wait_for_slow_arms(*tables, number, slots, active, control, winner)
     if start := _last_fall(adjusted[0], exposure, whole.table):
         since = Strata(strata.clicks[:, :, start:], strata.exposure[:, :, start:], strata.inflation)
         effects = fit(since, layout.groupings)

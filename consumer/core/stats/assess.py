@@ -81,18 +81,39 @@ def assess(
         mean = estimates.rate[control] * noise.dispersion - noise.offset
         baseline = mean, table[LOWER, control], table[UPPER, control]
         for a in range(len(slots)):
-            ratio, lower, upper = rate_ratio(history, estimates, a, control, rivals)
-            if may_catch_up(arms[slots[a]], arms[slots[control]], experiment):
-                upper = math.inf
-            if may_catch_up(arms[slots[control]], arms[slots[a]], experiment):
-                lower = 0.0
-            gains = gain((ratio, lower, upper), noise.offset, baseline)
+            ratio = rate_ratio(history, estimates, a, control, rivals)
+            gains = gain(ratio, noise.offset, baseline)
             table[GAIN, a], table[GAIN_LOWER, a], table[GAIN_UPPER, a] = gains
 
     # Evicting costs the arms with slow clicks most. Faded counts would give luck endless tries.
     fair = not evicted and experiment["half_life_ms"] == math.inf
     won = fair and beats_all(history, estimates, leader, active, rivals)
-    for a, slot in enumerate(slots):
-        won = won and not (active[a] and may_catch_up(arms[slot], arms[slots[leader]], experiment))
+    winner = leader if won else NOBODY
+    winner = wait_for_slow_arms(table, arms, experiments, number, slots, active, control, winner)
     silent, capped = is_silent(experiment), experiment["capped"]
-    return table, leader if won else NOBODY, silent, evicted, capped, noise.design_effect
+    return table, winner, silent, evicted, capped, noise.design_effect
+
+
+@kernel
+def wait_for_slow_arms(
+    table: Floats,
+    arms: Table,
+    experiments: Table,
+    number: int,
+    slots: Integers,
+    active: Flags,
+    control: int,
+    winner: int,
+) -> int:
+    """Opens the gains that clicks still to come could move, and gives the winner if it stands."""
+    experiment = experiments[number]
+    for a, slot in enumerate(slots):
+        if control != NOBODY and a != control:
+            if may_catch_up(arms[slot], arms[slots[control]], experiment):
+                table[GAIN_UPPER, a] = math.inf
+            if may_catch_up(arms[slots[control]], arms[slot], experiment):
+                table[GAIN_LOWER, a] = min(table[GAIN_LOWER, a], -1.0)
+        is_rival = winner != NOBODY and a != winner and active[a]
+        if is_rival and may_catch_up(arms[slot], arms[slots[winner]], experiment):
+            winner = NOBODY
+    return winner

@@ -44,7 +44,12 @@ def test_a_recipe_counts_every_goal(tracker, seed):
         )
         shard.apply(Block(events, [(topic, len(decoded.rows))], max(times_ms)))
     decisions = {name: msgspec.to_builtins(shard.decide(name, "", 0, 0)) for name in names}
-    assert without_zeros(totals_of(decisions)) == expected
+    assert without_zeros(by_goal(decisions)) == expected
+
+
+def by_goal(decisions):
+    """The trackers' own totals are not split by segment."""
+    return totals_of({name: decision | {"segments": []} for name, decision in decisions.items()})
 
 
 @pytest.mark.slow
@@ -62,5 +67,5 @@ def test_a_worker_runs_a_recipe_as_it_is_written(tracker, broker, name, tmp_path
     with Worker(broker.address, name, config=config, shards=2, **unset) as worker:
         worker.wait_ready()
         with Decisions(broker.address, name) as decisions:
-            worker.wait_until(lambda: totals_of(decisions.latest()) == expected)
+            worker.wait_until(lambda: by_goal(decisions.latest()) == expected)
         assert not worker.metric("ucb_events_dropped_total", reason="malformed")

@@ -104,7 +104,7 @@ def assert_newer_format_is_refused(job, topic, current):
         before = job.offsets(*Layout(job.name).topics)
 
         line = refusal(worker.start())
-        assert f"{current.noun} format version {newer.version} is unknown" in line
+        assert f"{current.noun} format version {VERSION + 1} is unknown" in line
         assert topic in line
         assert job.offsets(*Layout(job.name).topics) == before
 

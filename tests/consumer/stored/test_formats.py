@@ -13,15 +13,19 @@ from consumer.core.experiment import Rules
 from consumer.core.shard import Shard
 from consumer.stored import blocks, charter, snapshot
 from consumer.topics import shard_of
-from tests.support.recount import GRACE_MS, Event, recount, totals_of
-from tests.support.shards import decisions, give, restored, stored
+from tests.support.recount import GRACE_MS, Event, Setup, recount, totals_of, without_zeros
+from tests.support.shards import decisions, exact_drops, give, restored, stored
 
 FORMATS = Path(__file__).with_name("formats")
 
 
-@pytest.fixture(params=["1"])
-def sample(request):
-    return msgpack.unpackb((FORMATS / f"{request.param}.msgpack").read_bytes())
+def sample_of(version):
+    return msgpack.unpackb((FORMATS / f"{version}.msgpack").read_bytes(), use_list=False)
+
+
+@pytest.fixture
+def sample():
+    return sample_of(1)
 
 
 def replayed(shard, records):
@@ -40,7 +44,7 @@ def from_journal(sample):
 
 
 @pytest.mark.parametrize("opened", [from_journal, from_snapshot])
-def test_it_opens_whole(sample, opened):
+def test_version_1_opens_whole(sample, opened):
     events = [Event(*fields) for fields in sample["events"]]
     totals, dropped = recount(events)
     shard = opened(sample)
@@ -57,8 +61,30 @@ def test_it_opens_whole(sample, opened):
     assert shard.dropped["duplicate_impression"] == dropped["duplicate_impression"] + 1
 
 
-def test_the_charter_opens_and_its_routing_is_unchanged(sample):
-    assert charter.decode(sample["charter"]) == charter.Charter(
+@pytest.mark.parametrize("opened", [from_journal, from_snapshot])
+def test_version_2_opens_whole(opened):
+    sample = sample_of(2)
+    events = [Event(*fields) for fields in sample["events"]]
+    setups = {name: Setup(*setup) for name, setup in sample["setups"].items()}
+    totals, dropped = recount(events, setups=setups)
+    shard = opened(sample)
+    made = decisions(shard)
+    over, imported = made.pop("over"), made.pop("imported")
+    assert (over["ended"], over["best_arm"]) == (True, "y")
+    arms = [(arm["impressions"], arm.get("state")) for arm in imported["arms"]]
+    assert arms == [(300, None), (1000, "paused")]
+    assert without_zeros(totals_of(made)) == totals
+    assert exact_drops([shard])["duplicate_click"] == dropped["duplicate_click"] > 0
+
+    # Hashes of units and orders are still the stored ones, and a deletion still holds.
+    give(shard, [*events, Event(False, "deleted", "a", None, events[0].time_ms)])
+    assert without_zeros(totals_of({name: decisions(shard)[name] for name in made})) == totals
+    assert shard.dropped["deleted_experiment"] == 1
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_the_charter_opens_and_its_routing_is_unchanged(version):
+    assert charter.decode(sample_of(version)["charter"]) == charter.Charter(
         "epoch", 8, "crc32", "banner", {"source": 12}
     )
     assert shard_of("123456789", 1024) == 0xCBF43926 % 1024  # CRC-32's published check value

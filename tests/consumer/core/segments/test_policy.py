@@ -133,7 +133,7 @@ def test_equal_arms_served_unevenly_have_no_winner(seed):
     assert [arm.mean for arm in decision.arms] == pytest.approx([0.055] * 2, rel=0.2)
 
 
-@pytest.mark.parametrize("delay_s", [[[1], [300]], [1, 30]], ids=["a slow segment", "a slow arm"])
+@pytest.mark.parametrize("delay_s", [[[1], [300]], [1, 300]], ids=["a slow segment", "a slow arm"])
 def test_slow_clicks_make_no_winner_of_an_equal_arm(delay_s):
     world = two_devices([[0.01, 0.01], [0.1, 0.1]])
     for decision in serve_unevenly(world, lambda _: LOPSIDED, 0, 100_000, 5000, delay_s=delay_s):

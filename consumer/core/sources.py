@@ -39,6 +39,7 @@ class Sources:
         self.listed: dict[Source, Listing] = {}
         # How far imported counts had read. An experiment names its own by their place.
         self.imported: list[Marks] = []
+        self._stream_times: dict[frozenset[str], StreamTime] = {}  # since the last report
 
     def new_events(self, block: Block, marks_of: Callable[[str], int | None]) -> Events:
         """The block's events, less those that an earlier block or an import has brought."""
@@ -88,6 +89,7 @@ class Sources:
         return counts
 
     def report(self, report: Report) -> None:
+        self._stream_times.clear()
         for source, progress in report.sources.items():
             if progress.offset is not None:
                 self.next_skip[source] = max(self.next_skip.get(source, 0), progress.offset)
@@ -101,7 +103,12 @@ class Sources:
             if listing.listed_ms >= report.listed_ms - RETIRE_AFTER_MS
         }
 
-    def stream_time(self, awaited_goals: Container[str]) -> StreamTime:
+    def stream_time(self, awaited_goals: Iterable[str]) -> StreamTime:
+        if (goals := frozenset(awaited_goals)) not in self._stream_times:
+            self._stream_times[goals] = self._stream_time(goals)
+        return self._stream_times[goals]
+
+    def _stream_time(self, awaited_goals: Container[str]) -> StreamTime:
         partitions: dict[tuple[SideName, str], list[Watermark]] = defaultdict(list)
         for source, listing in self.listed.items():
             for side, watermark in listing.progress.watermarks.items():

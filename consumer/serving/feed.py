@@ -23,6 +23,7 @@ from consumer.stored.decisions import decode
 log = logging.getLogger(__name__)
 
 TOPIC_CHECK_INTERVAL_S = 3.0
+_KEPT_DELETIONS = 100_000
 
 # Told of every record, even a stale one: experiment, epoch, version, whether deleted, offset.
 OnRecord = Callable[[str, str, int, bool, int], None]
@@ -113,11 +114,20 @@ class Feed:
         seen_epoch, seen_version = self._versions.get(name, (None, 0))
         if epoch == seen_epoch and version < seen_version:
             return  # from a worker that has lost its shard
+        self._versions.pop(name, None)  # so that they are in the order of their last records
         self._versions[name] = epoch, version
         if decision:
             self._newest[name] = decision
         else:
             self._newest.pop(name, None)
+            self._forget_old_deletions()
+
+    def _forget_old_deletions(self) -> None:
+        """A stale decision follows its deletion by moments, so the older half can go."""
+        if len(self._versions) - len(self._newest) > _KEPT_DELETIONS:
+            deleted = [name for name in self._versions if name not in self._newest]
+            for name in deleted[: _KEPT_DELETIONS // 2]:
+                del self._versions[name]
 
 
 def read_decisions(cluster: Cluster, topic: str) -> dict[str, Decision]:

@@ -152,7 +152,7 @@ def test_an_open_transaction_holds_stream_time():
 
 @fails_without(
     waiting_for_the_silent_side=Cut(
-        Sources.stream_time, "slowest(awaited", "leading(awaited", fails_with=MISCOUNT
+        Sources._stream_time, "slowest(awaited", "leading(awaited", fails_with=MISCOUNT
     ),
     exempting_silent_partitions=Cut(
         Inputs.too_far_ahead, " if self._behind(at)", "", fails_with="live side was paused"

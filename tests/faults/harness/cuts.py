@@ -5,8 +5,6 @@ tests, as `make test-cuts`. Each states how its test must fail: any other failur
 that the cut has broken the program.
 """
 
-import __future__
-
 import inspect
 import re
 import sys
@@ -33,9 +31,9 @@ class Cut(NamedTuple):
         original = getattr(self.function, "__wrapped__", self.function)
         source = textwrap.dedent(inspect.getsource(original))
         assert source.count(self.old) == 1, f"{original.__name__} has changed; mend this cut"
-        flags = __future__.annotations.compiler_flag
-        module = compile(source.replace(self.old, self.new), "<cut>", "exec", flags)
-        code = next(constant for constant in module.co_consts if inspect.iscode(constant))
+        module = compile(source.replace(self.old, self.new), "<cut>", "exec")
+        codes = filter(inspect.iscode, module.co_consts)
+        code = next(each for each in codes if each.co_name == original.__name__)
         with ExitStack() as undo:
             if original is self.function:
                 undo.callback(setattr, original, "__code__", original.__code__)

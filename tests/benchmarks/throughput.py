@@ -20,7 +20,7 @@ QUIX_EVENTS = 1_000_000
 TRIAL_EVENTS = 5_000_000  # the second thread pays only once the JVM has done its compiling
 EVENTS_PER_MS = 4  # so that the backlog spans an hour, and ids expire in the default window
 # A drain is over in seconds, so on the default interval it would include no snapshot.
-OURS = Ours(settings={"snapshot_interval": "2s"})
+OURS = Ours(settings={"snapshot_interval": "5s"})
 
 # So that both of Kafka Streams' threads are in its group before work is handed out.
 GROUP_DELAY_MS = 1_000

@@ -62,7 +62,7 @@ public class Streams {
         settings.put("rocksdb.config.setter", Tuning.class);
         settings.put("commit.interval.ms", 500);
         settings.put("poll.ms", 20);
-        settings.put("max.task.idle.ms", -1); // the job takes either side first
+        settings.put("max.task.idle.ms", 0); // in time order, or early clicks would be evicted
         settings.put("buffered.records.per.partition", 50_000);
         settings.put("consumer.max.poll.records", 5_000);
         settings.put("consumer.max.partition.fetch.bytes", 4 << 20);

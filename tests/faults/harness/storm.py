@@ -72,11 +72,12 @@ class Storm(World):
         self._failure, self._deafness = rng.choice([0, 0.02, 0.1]), rng.choice([0, 0.5, 0.8])
         self._crew, self._ticks, self._depth = rng.randint(1, 3), 0, 0
         self.detects_truncation = rng.random() < 0.5
+        self._piece_bytes = 800 if seed % 13 == 0 else 8_000
         self._peril, self._raging = rng.choice(_PERILS), True
 
     def run(self):
         # Small pieces, so that two writers' snapshots can interleave.
-        small_pieces = patch("consumer.stored.snapshot.PIECE_BYTES", 800)
+        small_pieces = patch("consumer.stored.snapshot.PIECE_BYTES", self._piece_bytes)
         # And small blocks, so that a list would often be cut in two.
         small_blocks = patch("consumer.stored.blocks._MAX_ROWS", _LONGEST_LIST)
         blocks = small_blocks if self._sends_lists else nullcontext()

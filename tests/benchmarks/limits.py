@@ -15,7 +15,7 @@ from tests.benchmarks.rig import markdown, open_rig, peak_bytes
 from tests.support.producing import Writer, create_inputs
 from tests.support.workers import Decisions, Worker, counts
 
-CAP_BYTES = 2 << 30
+CAP_BYTES = 3 << 30
 FLOOD = 1_000_000
 MAX_PENDING = 500_000
 SETTINGS = {

@@ -38,9 +38,14 @@ class RecentTimes:
         self._rings = np.zeros((sides, VOTERS), np.int64)
         self._counts = np.zeros(sides, np.int64)
         self._safe_ms = np.zeros(sides, np.int64)  # the highest so far
+        self._resumed_ms = np.zeros(sides, np.int64)
         # The counts at two moments, a voting period apart, at which the partition was at its end.
         self._counts_at_end: list[list[int]] = []
         self._at_end_s = -np.inf
+
+    def resume(self, side: int, latest_ms: int) -> None:
+        """Where an earlier reader had come to, in case the next events are from a slow clock."""
+        self._resumed_ms[side] = latest_ms
 
     def add(self, rows: Table, now_ms: int, grace_ms: int) -> tuple[int, int]:
         """Returns how many rows were given another time, and how many are behind the safe time.
@@ -48,7 +53,8 @@ class RecentTimes:
         A time in the future or before 1970 is replaced. A row that is far behind its neighbours is
         flagged as STALE.
         """
-        return _add(self._rings, self._counts, self._safe_ms, rows, now_ms, grace_ms)
+        known = self._rings, self._counts, self._safe_ms, self._resumed_ms
+        return _add(*known, rows, now_ms, grace_ms)
 
     def reached_end(self, now_s: float) -> None:
         if now_s - self._at_end_s >= VOTING_PERIOD_S:
@@ -114,6 +120,7 @@ def _add(
     rings: NDArray[np.int64],
     counts: NDArray[np.int64],
     safe_ms: NDArray[np.int64],
+    resumed_ms: NDArray[np.int64],
     rows: Table,
     now_ms: int,
     grace_ms: int,
@@ -140,7 +147,8 @@ def _add(
             continue
         if not count & 7:
             usual_ms[side] = _usual_ms(rings[side], count)
-        if row.time_ms < max(usual_ms[side], safe_ms[side]) - grace_ms:
+        earlier_ms = resumed_ms[side] if count < rings.shape[1] else 0
+        if row.time_ms < max(usual_ms[side], safe_ms[side], earlier_ms) - grace_ms:
             row.flags |= STALE
             straggling += row.time_ms < safe_ms[side] - grace_ms
         rings[side, count & rings.shape[1] - 1] = row.time_ms

@@ -51,6 +51,12 @@ def test_the_invariants_hold_through_every_fault():
     }
 
 
+def test_a_slow_clocks_click_is_held_when_it_is_the_first_read_after_a_crash():
+    storm = Storm(5397)
+    storm.run()
+    assert storm.struck["crash"]
+
+
 def test_a_seed_replays_exactly():
     def played(seed):
         lines = []

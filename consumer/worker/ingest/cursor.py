@@ -37,7 +37,10 @@ class Cursor:
     @cached_property
     def times(self) -> RecentTimes:
         """Only the worker that reads the partition has these."""
-        return RecentTimes(len(self.side_names))
+        times = RecentTimes(len(self.side_names))
+        for side in self.sides:
+            times.resume(side, self.watermarks[self.side_names[side]].latest_ms or 0)
+        return times
 
     def resume(self, commit: Commit, epoch: str) -> None:
         stored = commits.decode(commit.metadata)

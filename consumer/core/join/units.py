@@ -40,8 +40,12 @@ def moves_window(context: Record, scope: Record, key: np.uint64, time_ms: int) -
     if not number:
         return False
     # A straggler from before what is still held cannot be put in its place.
-    next_ms = time_of(entry(impressions, number).packed)
-    return bool(context.held_since_ms + context.grace_ms < next_ms <= time_ms + reach_ms)
+    shown = entry(impressions, number)
+    next_ms = time_of(shown.packed)
+    # A slow clock's events are held from when they came, so they outlast others of their time.
+    held_from_ms = max(next_ms, 1000 * (shown.due_s - due_after(context, 0, scope.window_ms) - 1))
+    is_held = context.held_since_ms + context.grace_ms < held_from_ms
+    return bool(is_held and next_ms <= time_ms + reach_ms)
 
 
 @kernel
@@ -55,7 +59,7 @@ def add_unit(
     if not number:
         number = find(impressions, key, time_ms, time_ms + window_ms)
     if is_moved:
-        _withdraw_after(context, scope, key, time_ms)
+        _withdraw_after(context, scope, key, time_ms, held_from_ms)
     elif number:
         _keep_repeat(context, scope, key, packed, held_from_ms, cohort)
         _note_arm(context, scope, entry(impressions, number), packed)
@@ -83,7 +87,9 @@ def add_unit(
 
 
 @kernel
-def _withdraw_after(context: Record, scope: Record, key: np.uint64, time_ms: int) -> None:
+def _withdraw_after(
+    context: Record, scope: Record, key: np.uint64, time_ms: int, held_from_ms: int
+) -> None:
     """Turn the unit's later impressions into repeats.
 
     The latest goes first, since a reward that two of them could have had belongs to the earlier.
@@ -99,7 +105,8 @@ def _withdraw_after(context: Record, scope: Record, key: np.uint64, time_ms: int
         emit(context, scope, packed, cohort, WITHDRAWN)
         count(context, scope.number, SWITCHED_ARM, -(packed & SWITCHED))
         discard(impressions, number)
-        _keep_repeat(context, scope, key, packed & ~SWITCHED, time_of(packed), cohort)
+        from_ms = max(held_from_ms, time_of(packed))
+        _keep_repeat(context, scope, key, packed & ~SWITCHED, from_ms, cohort)
 
 
 @kernel

@@ -5,8 +5,10 @@ import random
 
 import pytest
 
+from consumer.core.events import STALE
 from consumer.core.experiment import DAY_MS, Config, Declaration
 from consumer.core.records import Declare, End, Progress, Report, Watermark
+from consumer.stored import blocks
 from tests.support.recount import (
     GRACE_MS,
     START_MS,
@@ -17,6 +19,7 @@ from tests.support.recount import (
     without_zeros,
 )
 from tests.support.shards import (
+    block_records,
     decisions,
     exact_drops,
     give,
@@ -184,3 +187,17 @@ def test_a_goal_that_is_watched_later_counts_from_then_on():
     give(shard, [visit("late", 10), order("early", 20, "1", 7.0), order("late", 20, "2", 5.0)])
     [a, _] = decisions(shard)["e"]["watched"]["revenue"]
     assert (a["clicks"], a["reward"]) == (1, 5.0)
+
+
+def test_a_slow_clocks_unit_counts_for_its_first_arm_after_others_have_expired():
+    shard = shard_with([checkout()])
+    give(shard, [visit("other", 0), visit("other", 5)])
+    now_ms = 10 * WINDOW_MS
+    shard.apply(report(START_MS + now_ms))
+    slow = [visit("u", 7), order("u", 9, "1", 5.0), visit("u", 0, "b")]
+    slow = [event._replace(time_ms=event.time_ms + now_ms - DAY_MS) for event in slow]
+    [record] = block_records(slow, first_offset=2, front_ms=START_MS + now_ms)
+    block = blocks.decode(record)
+    block.events.rows["flags"] |= STALE
+    shard.apply(block)
+    assert totals(shard) == {"e": {"a": (1, 0, 0.0), "b": (1, 1, 5.0)}}
